@@ -1,0 +1,128 @@
+//! Bytes that travel from an input to an output without being copied on the way.
+
+use std::io::{self, Write};
+use std::ops::{Deref, Range};
+use std::sync::Arc;
+
+use memmap2::{Mmap, UncheckedAdvice};
+
+/// How much of a mapped file is resident at a time while it is written out.
+const WINDOW: usize = 4 << 20;
+
+enum Owner {
+    Mapped(Mmap),
+    Heap(Vec<u8>),
+}
+
+/// A shared slice of a mapped file or of a buffer.
+#[derive(Clone)]
+pub struct Bytes {
+    owner: Arc<Owner>,
+    range: Range<usize>,
+}
+
+impl Bytes {
+    /// Shares `part`, which must have been borrowed from `self`.
+    pub fn share(&self, part: &[u8]) -> Bytes {
+        if part.is_empty() {
+            return Vec::new().into();
+        }
+        let offset = part.as_ptr().addr().wrapping_sub(self.as_ptr().addr());
+        assert!(offset < self.len() && part.len() <= self.len() - offset);
+        let start = self.range.start + offset;
+        Bytes { owner: Arc::clone(&self.owner), range: start..start + part.len() }
+    }
+
+    /// Writes the bytes, handing mapped pages back as it goes so that memory stays flat.
+    pub fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
+        for (index, window) in self.chunks(WINDOW).enumerate() {
+            out.write_all(window)?;
+            if let Owner::Mapped(map) = &*self.owner {
+                let offset = self.range.start + index * WINDOW;
+                // SAFETY: the mapping is a read-only view of a file, so dropped pages come back
+                // with the same contents.
+                unsafe { map.unchecked_advise_range(UncheckedAdvice::DontNeed, offset, window.len()) }?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match &*self.owner {
+            Owner::Mapped(map) => &map[self.range.clone()],
+            Owner::Heap(buffer) => &buffer[self.range.clone()],
+        }
+    }
+}
+
+impl From<Vec<u8>> for Bytes {
+    fn from(buffer: Vec<u8>) -> Bytes {
+        Bytes { range: 0..buffer.len(), owner: Arc::new(Owner::Heap(buffer)) }
+    }
+}
+
+impl From<Mmap> for Bytes {
+    fn from(map: Mmap) -> Bytes {
+        Bytes { range: 0..map.len(), owner: Arc::new(Owner::Mapped(map)) }
+    }
+}
+
+/// The contents of a file to be written, as a run of pieces.
+#[derive(Clone, Default)]
+pub struct Rope {
+    pieces: Vec<Bytes>,
+    len: u64,
+}
+
+impl Rope {
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub fn pieces(&self) -> &[Bytes] {
+        &self.pieces
+    }
+
+    pub fn push(&mut self, piece: impl Into<Bytes>) {
+        let piece: Bytes = piece.into();
+        if !piece.is_empty() {
+            self.len += piece.len() as u64;
+            self.pieces.push(piece);
+        }
+    }
+
+    pub fn append(&mut self, other: Rope) {
+        self.len += other.len;
+        self.pieces.extend(other.pieces);
+    }
+
+    /// Adds zeros up to the next multiple of `alignment`.
+    pub fn align(&mut self, alignment: u64) {
+        self.push(vec![0; (self.len.next_multiple_of(alignment) - self.len) as usize]);
+    }
+
+    pub fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
+        self.pieces.iter().try_for_each(|piece| piece.write_to(out))
+    }
+
+    pub fn to_vec(&self) -> Vec<u8> {
+        let pieces: Vec<&[u8]> = self.pieces.iter().map(Deref::deref).collect();
+        pieces.concat()
+    }
+}
+
+impl<T: Into<Bytes>> From<T> for Rope {
+    fn from(piece: T) -> Rope {
+        let mut rope = Rope::default();
+        rope.push(piece);
+        rope
+    }
+}

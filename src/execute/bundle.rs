@@ -1,0 +1,80 @@
+//! Gathers one runtime's linked images, and writes them out with their registration.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use super::device::Linked;
+use crate::args::wrapper::Options;
+use crate::bytes::{Bytes, Rope};
+use crate::format::package::{Entry, ImageKind};
+use crate::format::{Format, bundle, fatbin};
+use crate::plan::{Bundle, Container, Plan};
+use crate::register::Payload;
+use crate::sys::{file, report};
+use crate::target::{OffloadKind, Release, Target};
+
+pub fn write(
+    bundle: &Bundle,
+    plan: &Plan,
+    linked: &[Linked],
+    options: &Options,
+    scratch: &Path,
+) -> Result<()> {
+    let images: Vec<(&Target, Bytes)> = bundle
+        .devices
+        .iter()
+        .map(|&index| (&plan.devices[index].target, linked[index].image.clone()))
+        .collect();
+    let whole = |data: Rope| Payload { data, images: Vec::new() };
+    let payload = match &bundle.container {
+        Container::Packages => packages(&images),
+        Container::Fatbin => whole(fatbin::container(
+            bundle.devices.iter().filter_map(|&index| linked[index].fatbin_entry.clone()).collect(),
+        )),
+        Container::FatbinByTool { command, output } => {
+            if options.verbose {
+                report::line(command.shell_line());
+            }
+            let (status, messages) = command.capture(Some(scratch))?;
+            report::raw(&messages);
+            ensure!(status.success(), "{} failed ({status})", command.name());
+            whole(file::read(output)?.into())
+        }
+        Container::HipBundle { compression_level: None } => whole(bundle::write(&images)),
+        Container::HipBundle { compression_level: Some(level) } => {
+            whole(bundle::compress(&bundle::write(&images), *level)?)
+        }
+    };
+    let Some(registration) = &bundle.registration else {
+        return file::replace(&bundle.output, &payload.data);
+    };
+    if options.print_registration {
+        report::raw(registration.listing(&payload).as_bytes());
+    }
+    file::write(&bundle.output, &registration.object(payload)?)
+}
+
+/// OpenMP's images stay in packages, so that tools can list them in the finished program.
+fn packages(images: &[(&Target, Bytes)]) -> Payload {
+    let mut payload = Payload { data: Rope::default(), images: Vec::new() };
+    for (target, image) in images {
+        let arch = if target.is_generic() { "" } else { &target.arch };
+        let bytes = |text: &str| Bytes::from(text.as_bytes().to_vec());
+        let (container, offset) = Entry {
+            image_kind: if Format::of(image) == Format::Bitcode {
+                ImageKind::BITCODE
+            } else {
+                ImageKind::OBJECT
+            },
+            offload_kind: OffloadKind::OpenMp.number(Release::DEFAULT),
+            pairs: vec![(bytes("triple"), bytes(&target.triple)), (bytes("arch"), bytes(arch))],
+            image: image.clone(),
+        }
+        .write();
+        let start = payload.data.len() + offset;
+        payload.images.push(start..start + image.len() as u64);
+        payload.data.append(container);
+    }
+    payload
+}

@@ -1,0 +1,64 @@
+//! Runs the device links, one job for each GPU. A job extracts its own inputs, links and
+//! compresses, so that no stage waits for all of the one before.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+
+use super::diagnose;
+use crate::args::wrapper::Options;
+use crate::bytes::{Bytes, Rope};
+use crate::format::fatbin;
+use crate::plan::{DeviceLink, Plan};
+use crate::sys::{file, parallel, report, trace};
+
+pub struct Linked {
+    pub image: Bytes,
+    pub fatbin_entry: Option<Rope>,
+}
+
+/// Returns the images in the plan's order. Messages come whole and in that order too.
+pub fn link_all(plan: &Plan, options: &Options, scratch: &Path) -> Result<Vec<Linked>> {
+    let size = |link: &DeviceLink| link.inputs.iter().map(|input| input.data.len()).sum();
+    let job = |link: &DeviceLink| {
+        let mut log: Vec<u8> = Vec::new();
+        (link_one(link, options, scratch, &mut log), log)
+    };
+    let outcomes = parallel::run_jobs(&plan.devices, options.jobs, size, job, |(result, _)| result.is_err());
+    let mut images: Vec<Linked> = Vec::new();
+    // One fault usually fails the link for every GPU alike; the first tells the story.
+    for (result, log) in outcomes.into_iter().flatten() {
+        report::raw(&log);
+        images.push(result?);
+    }
+    Ok(images)
+}
+
+/// Writes the inputs where the link's commands expect them.
+pub fn stage(link: &DeviceLink) -> Result<()> {
+    link.inputs.iter().try_for_each(|input| file::write(&input.path, &input.data.clone().into()))
+}
+
+fn link_one(link: &DeviceLink, options: &Options, scratch: &Path, log: &mut Vec<u8>) -> Result<Linked> {
+    let target = &link.target;
+    trace::span(format_args!("extract {target}"), || stage(link))?;
+    for command in &link.commands {
+        if options.verbose {
+            log.extend(command.shell_line());
+            log.push(b'\n');
+        }
+        let (status, output) =
+            trace::span(format_args!("{} {target}", command.name()), || command.capture(Some(scratch)))
+                .with_context(|| format!("device link for {target} failed"))?;
+        log.extend(diagnose::in_users_terms(&output, link));
+        if !status.success() {
+            bail!(diagnose::device_failure(link, command, status, &output));
+        }
+    }
+    let image =
+        file::read(&link.output).with_context(|| format!("device link for {target} made no image"))?;
+    let entry = link.fatbin_entry.map(|(sm, compression)| {
+        trace::span(format_args!("compress {target}"), || fatbin::cubin_entry(&image, sm, compression))
+    });
+    Ok(Linked { fatbin_entry: entry.transpose().with_context(|| format!("the image for {target}"))?, image })
+}

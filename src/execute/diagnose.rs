@@ -1,0 +1,81 @@
+//! Explains failed links in terms of the user's files rather than our temporary ones.
+
+use std::os::unix::ffi::OsStrExt;
+use std::process::ExitStatus;
+
+use bstr::ByteSlice;
+use rustc_hash::FxHashSet;
+
+use crate::format::Format;
+use crate::format::symbols::{self, State};
+use crate::input::load::Inputs;
+use crate::origin::{Printable, name_some};
+use crate::plan::{DeviceLink, Plan};
+use crate::sys::process::Command;
+
+/// A tool's messages, with each extracted file named after the object that it came from.
+pub fn in_users_terms(output: &[u8], link: &DeviceLink) -> Vec<u8> {
+    let mut text = output.to_vec();
+    for input in link.inputs.iter().filter(|_| !output.is_empty()) {
+        for path in [input.path.clone(), input.path.with_extension("cubin")] {
+            text = text.replace(path.as_os_str().as_bytes(), input.origin.to_string());
+        }
+    }
+    text
+}
+
+pub fn device_failure(link: &DeviceLink, command: &Command, status: ExitStatus, output: &[u8]) -> String {
+    let origins = name_some(link.inputs.iter().map(|input| &input.origin));
+    let mut message =
+        format!("device link for {} failed ({}, {status}); it linked {origins}", link.target, command.name());
+    // After LTO the linker sees one merged object, and cannot say who wanted a symbol.
+    if link.inputs.iter().any(|input| Format::of(&input.data) == Format::Bitcode) {
+        undefined_symbols(link, output).iter().for_each(|note| message += &format!("\n  {note}"));
+    }
+    message
+}
+
+/// Notes on the symbols that no input defines and that `output` complains of.
+fn undefined_symbols(link: &DeviceLink, output: &[u8]) -> Vec<String> {
+    let tables: Vec<_> =
+        link.inputs.iter().map(|input| symbols::read(&input.data).unwrap_or_default()).collect();
+    let defined: FxHashSet<&[u8]> =
+        tables.iter().flatten().filter(|symbol| symbol.is_definition()).map(|symbol| symbol.name).collect();
+    let mut notes: Vec<String> = Vec::new();
+    for (input, table) in link.inputs.iter().zip(&tables) {
+        for symbol in
+            table.iter().filter(|symbol| symbol.state == State::Undefined && !defined.contains(symbol.name))
+        {
+            let demangled = cpp_demangle::Symbol::new(symbol.name).ok().and_then(|name| name.demangle().ok());
+            let readable = demangled.as_ref().map_or(symbol.name, |name| name.as_bytes());
+            if output.contains_str(symbol.name) || output.contains_str(readable) {
+                notes.push(format!(
+                    "{} needs {}, which no device code defines",
+                    input.origin,
+                    Printable(readable)
+                ));
+            }
+        }
+    }
+    notes
+}
+
+/// After a failed host link: advice for each runtime that no input supplies.
+pub fn missing_runtimes(plan: &Plan, inputs: &Inputs) -> Vec<String> {
+    let is_defined = |function: &str| {
+        let mut tables =
+            inputs.objects.iter().flat_map(|object| symbols::read(&object.part.data).unwrap_or_default());
+        tables.any(|symbol| symbol.is_definition() && symbol.name == function.as_bytes())
+    };
+    let lacking =
+        plan.bundles.iter().map(|bundle| bundle.runtime).filter(|runtime| !is_defined(runtime.library().0));
+    lacking
+        .map(|runtime| {
+            let (function, options) = runtime.library();
+            format!(
+                "the inputs hold {} code, but no library on the line defines {function}; add {options}",
+                runtime.kind()
+            )
+        })
+        .collect()
+}

@@ -1,0 +1,134 @@
+//! Static libraries: GNU, BSD and thin archives are read, and GNU archives written.
+
+use anyhow::{Context, Result, ensure};
+use object::read::archive::{ArchiveFile, ArchiveOffset};
+
+use super::fields::Fields;
+use crate::bytes::{Bytes, Rope};
+
+pub const MAGIC: &[u8] = b"!<arch>\n";
+pub const THIN_MAGIC: &[u8] = b"!<thin>\n";
+const HEADER_SIZE: u64 = 60;
+
+pub enum Member<'a> {
+    Stored {
+        name: &'a [u8],
+        data: &'a [u8],
+    },
+    /// A thin archive's reference to a file, relative to the archive's folder.
+    File {
+        path: &'a [u8],
+    },
+    /// A thin archive's reference to the member at `offset` of another archive.
+    InArchive {
+        path: &'a [u8],
+        offset: u64,
+    },
+}
+
+pub fn members(data: &[u8]) -> Result<Vec<Member<'_>>> {
+    let stored = || -> Result<Vec<Member<'_>>> {
+        let mut members = Vec::new();
+        for member in ArchiveFile::parse(data)?.members() {
+            let member = member?;
+            members.push(Member::Stored { name: member.name(), data: member.data(data)? });
+        }
+        Ok(members)
+    };
+    if data.starts_with(THIN_MAGIC) { thin_members(data) } else { stored() }.context("damaged archive")
+}
+
+/// The name and contents of the member whose header is at `offset`.
+pub fn member_at(data: &[u8], offset: u64) -> Result<(&[u8], &[u8])> {
+    let member = ArchiveFile::parse(data)?.member(ArchiveOffset(offset))?;
+    Ok((member.name(), member.data(data)?))
+}
+
+/// Read here because `object` rejects the `/name:offset` form that GNU ar gives nested members.
+fn thin_members(data: &[u8]) -> Result<Vec<Member<'_>>> {
+    let number = |text: &[u8]| -> Result<u64> {
+        str::from_utf8(text.trim_ascii())
+            .ok()
+            .and_then(|text| text.parse().ok())
+            .context("bad number in a member header")
+    };
+    let mut members = Vec::new();
+    let mut names: &[u8] = &[];
+    let mut offset = THIN_MAGIC.len() as u64;
+    while offset < data.len() as u64 {
+        let header = Fields(data).slice(offset, HEADER_SIZE, "member header")?;
+        offset += HEADER_SIZE;
+        let name = header[..16].split(|&byte| byte == b' ').next().unwrap_or_default();
+        if let b"/" | b"/SYM64/" | b"//" = name {
+            let table = Fields(data).slice(offset, number(&header[48..58])?, "archive table")?;
+            offset = (offset + table.len() as u64).next_multiple_of(2);
+            if name == b"//" {
+                names = table;
+            }
+            continue;
+        }
+        let Some(reference) = name.strip_prefix(b"/") else {
+            members.push(Member::File { path: name.strip_suffix(b"/").unwrap_or(name) });
+            continue;
+        };
+        let mut numbers = reference.strip_suffix(b"/").unwrap_or(reference).split(|&byte| byte == b':');
+        let rest = names.get(number(numbers.next().unwrap_or_default())? as usize..).unwrap_or_default();
+        let path = &rest[..memchr::memmem::find(rest, b"/\n").context("a member's name is missing")?];
+        members.push(match numbers.next() {
+            Some(offset) => Member::InArchive { path, offset: number(offset)? },
+            None => Member::File { path },
+        });
+    }
+    Ok(members)
+}
+
+pub struct NewMember<'a> {
+    pub name: &'a [u8],
+    pub data: Bytes,
+    /// What the index says that this member defines.
+    pub symbols: Vec<&'a [u8]>,
+}
+
+/// Writes a GNU archive with an index, and with no dates or owners.
+pub fn write(members: &[NewMember]) -> Result<Rope> {
+    let mut long_names: Vec<u8> = Vec::new();
+    let mut body = Rope::default();
+    let mut index: Vec<(u64, &[u8])> = Vec::new();
+    for member in members {
+        index.extend(member.symbols.iter().map(|symbol| (body.len(), *symbol)));
+        let mut name = [member.name, b"/"].concat();
+        if name.len() > 16 || member.name.contains(&b'/') {
+            let reference = format!("/{}", long_names.len());
+            long_names.extend(name.iter().chain(b"\n"));
+            name = reference.into_bytes();
+        }
+        push_member(&mut body, &name, "644", member.data.clone());
+    }
+    let mut names = Rope::default();
+    if !long_names.is_empty() {
+        push_member(&mut names, b"//", "0", long_names.into());
+    }
+
+    let index_size: u64 = 4 + index.iter().map(|(_, symbol)| 5 + symbol.len() as u64).sum::<u64>();
+    let body_offset = MAGIC.len() as u64 + HEADER_SIZE + index_size.next_multiple_of(2) + names.len();
+    ensure!(u32::try_from(body_offset + body.len()).is_ok(), "an archive cannot exceed 4 GiB");
+    let mut table: Vec<u8> = (index.len() as u32).to_be_bytes().into();
+    table.extend(index.iter().flat_map(|(offset, _)| ((body_offset + offset) as u32).to_be_bytes()));
+    table.extend(index.iter().flat_map(|(_, symbol)| symbol.iter().chain(&[0])));
+
+    let mut archive = Rope::from(MAGIC.to_vec());
+    push_member(&mut archive, b"/", "0", table.into());
+    archive.append(names);
+    archive.append(body);
+    Ok(archive)
+}
+
+fn push_member(archive: &mut Rope, name: &[u8], mode: &str, data: Bytes) {
+    let mut header = name.to_vec();
+    header.resize(16, b' ');
+    header.extend(format!("{:<12}{:<6}{:<6}{mode:<8}{:<10}`\n", 0, 0, 0, data.len()).bytes());
+    let padding = vec![b'\n'; data.len() % 2];
+    archive.push(header);
+    archive.push(data);
+    archive.push(padding);
+}

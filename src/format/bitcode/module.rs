@@ -1,0 +1,88 @@
+//! The little of a module that offloading needs: its section names and embedded packages.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
+
+use super::stream::{Block, BlockInfo, Item, Subblock};
+use crate::format::package;
+
+const CONSTANTS_BLOCK: u64 = 11;
+
+const SECTION_NAME: u64 = 5;
+const VARIABLE: u64 = 7;
+const FUNCTION: u64 = 8;
+const ALIAS: u64 = 14;
+const IFUNC: u64 = 15;
+
+const SET_TYPE: u64 = 1;
+const STRING: u64 = 8;
+const C_STRING: u64 = 9;
+
+#[derive(Default)]
+pub struct Module {
+    pub section_names: Vec<Vec<u8>>,
+    /// The contents of the variables in the package section.
+    pub packages: Vec<Vec<u8>>,
+}
+
+pub(super) fn read(module: &Subblock) -> Result<Module> {
+    let mut info = BlockInfo::default();
+    let mut block = module.enter(&info);
+    let mut found = Module::default();
+    let mut package_section: Option<u64> = None;
+    // Globals and then constants are numbered in order; a variable names its initializer so.
+    let mut next_value: u64 = 0;
+    let mut initializers: BTreeSet<u64> = BTreeSet::new();
+    while let Some(item) = block.next()? {
+        match item {
+            Item::Record(record) if record.code == SECTION_NAME => {
+                let name = record.to_bytes();
+                if name == package::SECTION.as_bytes() {
+                    package_section = Some(found.section_names.len() as u64 + 1);
+                }
+                found.section_names.push(name);
+            }
+            Item::Record(record) if matches!(record.code, VARIABLE | FUNCTION | ALIAS | IFUNC) => {
+                // Section names all come before the first global.
+                let Some(package_section) = package_section else { break };
+                if let (VARIABLE, &[_, _, _, _, initializer @ 1..=u64::MAX, _, _, section, ..]) =
+                    (record.code, &record.operands[..])
+                    && section == package_section
+                {
+                    initializers.insert(initializer - 1);
+                }
+                next_value += 1;
+            }
+            Item::Block(inner) if inner.is_block_info() => info = inner.read_block_info()?,
+            Item::Block(inner) if inner.id == CONSTANTS_BLOCK => {
+                read_constants(inner.enter(&info), next_value, &initializers, &mut found.packages)?;
+                break;
+            }
+            _ => {}
+        }
+    }
+    ensure!(found.packages.len() == initializers.len(), "an embedded package is not an array of bytes");
+    Ok(found)
+}
+
+fn read_constants(
+    mut block: Block,
+    mut value: u64,
+    wanted: &BTreeSet<u64>,
+    packages: &mut Vec<Vec<u8>>,
+) -> Result<()> {
+    while let Some(item) = block.next()? {
+        let Item::Record(record) = item else { continue };
+        if record.code == SET_TYPE {
+            continue;
+        }
+        if wanted.contains(&value) && matches!(record.code, STRING | C_STRING) {
+            let mut bytes = record.to_bytes();
+            bytes.extend((record.code == C_STRING).then_some(0));
+            packages.push(bytes);
+        }
+        value += 1;
+    }
+    Ok(())
+}

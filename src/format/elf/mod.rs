@@ -1,0 +1,137 @@
+//! The section table of an ELF file of any class and byte order.
+
+mod edit;
+
+use anyhow::{Context, Result};
+use object::elf::{self, FileFlags, FileType, Machine, SectionFlags, SectionType};
+use object::read::elf::{FileHeader, SectionHeader};
+use object::{Endianness, FileKind};
+
+use super::fields::Fields;
+pub use edit::Editor;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Section {
+    name: u32,
+    pub kind: SectionType,
+    pub flags: SectionFlags,
+    pub address: u64,
+    offset: u64,
+    pub size: u64,
+    link: u32,
+    info: u32,
+    alignment: u64,
+    entry_size: u64,
+}
+
+impl Section {
+    pub fn is_allocated(&self) -> bool {
+        self.flags.0 & elf::SHF_ALLOC.0 != 0
+    }
+
+    fn has_data(&self) -> bool {
+        self.kind != elf::SHT_NOBITS && self.kind != elf::SHT_NULL
+    }
+}
+
+pub struct Elf<'a> {
+    data: &'a [u8],
+    is_64: bool,
+    endian: Endianness,
+    pub file_type: FileType,
+    pub machine: Machine,
+    pub flags: FileFlags,
+    pub abi_version: u8,
+    pub sections: Vec<Section>,
+    names_index: usize,
+    names: &'a [u8],
+}
+
+impl<'a> Elf<'a> {
+    pub fn parse(data: &'a [u8]) -> Result<Elf<'a>> {
+        match FileKind::parse(data) {
+            Ok(FileKind::Elf32) => Self::parse_class::<elf::FileHeader32<Endianness>>(data),
+            _ => Self::parse_class::<elf::FileHeader64<Endianness>>(data),
+        }
+        .context("damaged ELF file")
+    }
+
+    fn parse_class<Header: FileHeader<Endian = Endianness>>(data: &'a [u8]) -> Result<Elf<'a>> {
+        let header = Header::parse(data)?;
+        let endian = header.endian()?;
+        let widen = |section: &Header::SectionHeader| Section {
+            name: section.sh_name(endian),
+            kind: section.sh_type(endian),
+            flags: section.sh_flags(endian),
+            address: section.sh_addr(endian).into(),
+            offset: section.sh_offset(endian).into(),
+            size: section.sh_size(endian).into(),
+            link: section.sh_link(endian),
+            info: section.sh_info(endian),
+            alignment: section.sh_addralign(endian).into(),
+            entry_size: section.sh_entsize(endian).into(),
+        };
+        let mut file = Elf {
+            data,
+            is_64: header.is_type_64(),
+            endian,
+            file_type: header.e_type(endian),
+            machine: header.e_machine(endian),
+            flags: header.e_flags(endian),
+            abi_version: header.e_ident().abi_version,
+            sections: header.section_headers(endian, data)?.iter().map(widen).collect(),
+            names_index: 0,
+            names: &[],
+        };
+        if !file.sections.is_empty() {
+            file.names_index = header.shstrndx(endian, data)? as usize;
+            let names = file.sections.get(file.names_index).context("the section name table is missing")?;
+            file.names = file.contents(names)?;
+        }
+        Ok(file)
+    }
+
+    pub fn is_relocatable(&self) -> bool {
+        self.file_type == elf::ET_REL
+    }
+
+    pub fn is_named(&self, section: &Section, name: &str) -> bool {
+        let stored = self.names.get(section.name as usize..).unwrap_or_default();
+        stored.strip_prefix(name.as_bytes()).is_some_and(|rest| rest.first() == Some(&0))
+    }
+
+    pub fn section_named(&self, name: &str) -> Option<&Section> {
+        self.sections.iter().find(|section| self.is_named(section, name))
+    }
+
+    pub fn contents(&self, section: &Section) -> Result<&'a [u8]> {
+        if !section.has_data() {
+            return Ok(&[]);
+        }
+        Fields(self.data).slice(section.offset, section.size, "section")
+    }
+}
+
+/// A 16-bit field of the file header, read without parsing the rest.
+fn header_field(data: &[u8], offset: usize) -> Option<u16> {
+    let bytes: [u8; 2] = *data.get(offset..).filter(|_| data.starts_with(&elf::ELFMAG))?.first_chunk()?;
+    let is_big_endian = data[5] == 2;
+    Some(if is_big_endian { u16::from_be_bytes(bytes) } else { u16::from_le_bytes(bytes) })
+}
+
+pub fn file_type(data: &[u8]) -> Option<FileType> {
+    header_field(data, 16).map(FileType)
+}
+
+pub fn machine(data: &[u8]) -> Option<Machine> {
+    header_field(data, 18).map(Machine)
+}
+
+pub fn is_shared(data: &[u8]) -> bool {
+    file_type(data) == Some(elf::ET_DYN)
+}
+
+/// Whether this is the output of a link: a program, a shared library or a loadable GPU image.
+pub fn is_linked(data: &[u8]) -> bool {
+    file_type(data).is_some_and(|file_type| file_type != elf::ET_REL)
+}

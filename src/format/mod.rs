@@ -1,0 +1,19 @@
+//! File formats: bytes in, views or bytes out. Nothing here opens a file or starts a process.
+
+pub mod archive;
+pub mod bitcode;
+pub mod bundle;
+pub mod coff;
+pub mod cubin;
+pub mod depfile;
+pub mod elf;
+pub mod entries;
+pub mod fatbin;
+mod fields;
+mod identify;
+pub mod package;
+pub mod response;
+pub mod script;
+pub mod symbols;
+
+pub use identify::Format;

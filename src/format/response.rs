@@ -1,0 +1,42 @@
+//! Response files: command-line arguments in a file, quoted as GNU tools and clang quote them.
+
+use anyhow::{Result, ensure};
+
+/// Editors on Windows start UTF-8 text with this.
+pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+
+pub fn split(text: &[u8]) -> Result<Vec<Vec<u8>>> {
+    ensure!(!text.contains(&0), "it holds NUL bytes; if it is UTF-16, save it as UTF-8");
+    let mut bytes = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text).iter().copied();
+    let mut words: Vec<Vec<u8>> = Vec::new();
+    let mut word: Option<Vec<u8>> = None;
+    let mut quote: Option<u8> = None;
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => word.get_or_insert_default().extend(bytes.next()),
+            _ if quote == Some(byte) => quote = None,
+            _ if quote.is_some() => word.get_or_insert_default().push(byte),
+            b'"' | b'\'' => {
+                quote = Some(byte);
+                word.get_or_insert_default();
+            }
+            _ if byte.is_ascii_whitespace() => words.extend(word.take()),
+            _ => word.get_or_insert_default().push(byte),
+        }
+    }
+    words.extend(word);
+    Ok(words)
+}
+
+pub fn join<'a>(words: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
+    let mut text = Vec::new();
+    for word in words {
+        text.push(b'"');
+        for &byte in word {
+            text.extend(matches!(byte, b'"' | b'\\').then_some(b'\\'));
+            text.push(byte);
+        }
+        text.extend(b"\"\n");
+    }
+    text
+}

@@ -1,0 +1,300 @@
+//! Opens everything that a link line names, directly or through scripts, in the linker's order.
+
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, ensure};
+use object::elf::Machine;
+use rustc_hash::FxHashMap;
+
+use super::scan::Offload;
+use super::search::SearchPath;
+use super::walk::Part;
+use crate::args::linker::{Item, LinkLine, Mode};
+use crate::args::os_string;
+use crate::format::{Format, elf, script};
+use crate::origin::Printable;
+use crate::sys::parallel;
+use crate::toolchain::linker::Linker;
+
+const MAX_SCRIPT_DEPTH: usize = 64;
+const MAX_SCRIPTS: usize = 10_000;
+
+/// An index into [`Inputs::objects`]. Indices follow the order of first mention.
+pub type ObjectId = usize;
+
+/// An object, an archive member or a shared library.
+pub struct Object {
+    pub part: Part,
+    /// Damage matters only once something needs the object.
+    offload: Result<Offload>,
+}
+
+impl Object {
+    pub fn offload(&self) -> Result<&Offload> {
+        self.offload.as_ref().map_err(|error| anyhow!("{}: {error:#}", self.part.origin))
+    }
+
+    /// Whether it holds device code or entries, or is too damaged to tell.
+    pub fn may_offload(&self) -> bool {
+        self.offload.as_ref().map_or(true, |offload| !offload.is_empty())
+    }
+}
+
+/// What the linker meets next.
+#[derive(Clone, Debug)]
+pub enum Element {
+    /// Linked whether needed or not.
+    Object(ObjectId),
+    /// Linked only if needed: an archive's members, or an object after `--start-lib`.
+    Lazy(Range<ObjectId>),
+    Shared {
+        id: ObjectId,
+        as_needed: bool,
+    },
+    StartGroup,
+    EndGroup,
+    Undefined(Vec<u8>),
+}
+
+/// An archive or shared library.
+#[derive(Clone, Debug)]
+pub struct Library {
+    pub path: PathBuf,
+    pub was_searched: bool,
+}
+
+#[derive(Default)]
+pub struct Inputs {
+    pub objects: Vec<Object>,
+    pub sequence: Vec<Element>,
+    pub libraries: Vec<Library>,
+    /// The places on the line of bare packages, which are for us alone.
+    pub package_args: Vec<usize>,
+    /// What we could not find. The linker has the last word on those.
+    pub missing: Vec<String>,
+    /// The processor of the first ELF object.
+    pub machine: Option<Machine>,
+}
+
+#[derive(Clone)]
+enum Opened {
+    Object(ObjectId),
+    Archive(Range<ObjectId>),
+    Shared(ObjectId),
+    Script(Part),
+}
+
+struct Loader<'a> {
+    /// Files that the line names directly, read ahead in parallel.
+    read_ahead: FxHashMap<&'a Path, Part>,
+    opened: FxHashMap<PathBuf, Opened>,
+    parts: Vec<Part>,
+    inputs: Inputs,
+    in_start_lib: bool,
+    script_depth: usize,
+    scripts: usize,
+}
+
+pub fn load(line: &LinkLine, linker: Option<&Linker>) -> Result<Inputs> {
+    let named: Vec<&Path> = (line.items.iter())
+        .filter_map(|item| match item {
+            Item::File { arg, .. } => Some(Path::new(&line.args[*arg])),
+            _ => None,
+        })
+        .collect();
+    // A pipe can be read only once, and that is for the linker to do.
+    let read = parallel::map(&named, |_| 0, |path| path.is_file().then(|| Part::open(path).ok()).flatten());
+    let mut loader = Loader {
+        read_ahead: named.iter().zip(read).filter_map(|(path, part)| Some((*path, part?))).collect(),
+        opened: FxHashMap::default(),
+        parts: Vec::new(),
+        inputs: Inputs::default(),
+        in_start_lib: false,
+        script_depth: 0,
+        scripts: 0,
+    };
+    let mut search = SearchPath::new(line, linker);
+    for item in &line.items {
+        loader.item(item, line, &mut search)?;
+    }
+
+    let Loader { parts, mut inputs, .. } = loader;
+    let offloads = parallel::map(&parts, scan_cost, |part| {
+        if elf::is_shared(&part.data) { Ok(Offload::default()) } else { Offload::scan(&part.data) }
+    });
+    inputs.objects =
+        parts.into_iter().zip(offloads).map(|(part, offload)| Object { part, offload }).collect();
+    Ok(inputs)
+}
+
+/// Of an ELF file only the section table is read, whereas bitcode is decoded.
+fn scan_cost(part: &Part) -> usize {
+    if elf::machine(&part.data).is_some() { part.data.len().min(256 << 10) / 2 } else { 8 * part.data.len() }
+}
+
+impl Loader<'_> {
+    fn item(&mut self, item: &Item, line: &LinkLine, search: &mut SearchPath) -> Result<()> {
+        match item {
+            Item::File { arg, mode } => {
+                let path = search.expand(line.args[*arg].as_bytes());
+                if self
+                    .read_ahead
+                    .get(path.as_path())
+                    .is_some_and(|part| Format::of(&part.data) == Format::Package)
+                {
+                    self.inputs.package_args.push(*arg);
+                }
+                self.file(Some(path), line.args[*arg].as_bytes(), *mode, search)?;
+            }
+            Item::Library { name, mode } => self.library(name.as_bytes(), *mode, search)?,
+            Item::Script { path, mode } => {
+                self.file(search.script(path), path.as_os_str().as_bytes(), *mode, search)?
+            }
+            Item::StartGroup => self.inputs.sequence.push(Element::StartGroup),
+            Item::EndGroup => self.inputs.sequence.push(Element::EndGroup),
+            // The objects in between may refer to one another in any order, like an archive's.
+            Item::StartLib | Item::EndLib => {
+                self.in_start_lib = matches!(item, Item::StartLib);
+                self.inputs.sequence.push(if self.in_start_lib {
+                    Element::StartGroup
+                } else {
+                    Element::EndGroup
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// `found` is where the file that the user wrote as `name` should be.
+    fn file(
+        &mut self,
+        found: Option<PathBuf>,
+        name: &[u8],
+        mode: Mode,
+        search: &mut SearchPath,
+    ) -> Result<()> {
+        match found.filter(|path| self.read_ahead.contains_key(path.as_path()) || path.is_file()) {
+            Some(path) => {
+                let opened = self.open(&path)?;
+                self.add(opened, Library { path, was_searched: false }, mode, search)
+            }
+            None => {
+                self.inputs.missing.push(Printable(name).to_string());
+                Ok(())
+            }
+        }
+    }
+
+    fn library(&mut self, name: &[u8], mode: Mode, search: &mut SearchPath) -> Result<()> {
+        let mut found: Option<(Opened, PathBuf)> = None;
+        for path in search.libraries(name, mode.static_only) {
+            let opened = self.open(&path)?;
+            if self.machine_of(&opened).zip(self.inputs.machine).is_none_or(|(its, ours)| its == ours) {
+                found = Some((opened, path));
+                break;
+            }
+        }
+        match found {
+            Some((opened, path)) => self.add(opened, Library { path, was_searched: true }, mode, search)?,
+            None => self.inputs.missing.push(format!("-l{}", Printable(name))),
+        }
+        Ok(())
+    }
+
+    fn machine_of(&self, opened: &Opened) -> Option<Machine> {
+        let id = match opened {
+            Opened::Object(id) | Opened::Shared(id) => *id,
+            Opened::Archive(members) => members.clone().next()?,
+            Opened::Script(_) => return None,
+        };
+        elf::machine(&self.parts[id].data)
+    }
+
+    fn open(&mut self, path: &Path) -> Result<Opened> {
+        if let Some(opened) = self.opened.get(path) {
+            return Ok(opened.clone());
+        }
+        let part = self.read_ahead.get(path).map_or_else(|| Part::open(path), |part| Ok(part.clone()))?;
+        let first = self.parts.len();
+        let opened = match Format::of(&part.data) {
+            Format::Unknown => Opened::Script(part),
+            Format::Archive => {
+                self.parts.extend(part.members()?);
+                Opened::Archive(first..self.parts.len())
+            }
+            _ => {
+                let is_shared = elf::is_shared(&part.data);
+                self.parts.push(part);
+                if is_shared { Opened::Shared(first) } else { Opened::Object(first) }
+            }
+        };
+        self.opened.insert(path.to_owned(), opened.clone());
+        Ok(opened)
+    }
+
+    fn add(&mut self, opened: Opened, library: Library, mode: Mode, search: &mut SearchPath) -> Result<()> {
+        if let Opened::Object(_) = opened {
+            self.inputs.machine = self.inputs.machine.or(self.machine_of(&opened));
+        }
+        let Inputs { sequence, libraries, .. } = &mut self.inputs;
+        match opened {
+            Opened::Object(id) if self.in_start_lib && !mode.whole_archive => {
+                sequence.push(Element::Lazy(id..id + 1))
+            }
+            Opened::Object(id) => sequence.push(Element::Object(id)),
+            Opened::Archive(members) => {
+                if mode.whole_archive {
+                    sequence.extend(members.map(Element::Object));
+                } else {
+                    sequence.push(Element::Lazy(members));
+                }
+                libraries.push(library);
+            }
+            Opened::Shared(id) => {
+                sequence.push(Element::Shared { id, as_needed: mode.as_needed });
+                libraries.push(library);
+            }
+            Opened::Script(script) => {
+                self.script_depth += 1;
+                self.scripts += 1;
+                ensure!(
+                    self.script_depth <= MAX_SCRIPT_DEPTH && self.scripts <= MAX_SCRIPTS,
+                    "linker script {} is past the limit of {MAX_SCRIPT_DEPTH} levels or {MAX_SCRIPTS} scripts; does it name itself?",
+                    script.origin
+                );
+                self.script(&script, mode, search)?;
+                self.script_depth -= 1;
+            }
+        }
+        Ok(())
+    }
+
+    fn script(&mut self, script: &Part, mode: Mode, search: &mut SearchPath) -> Result<()> {
+        for command in script::parse(&script.data) {
+            match command {
+                script::Command::Input { name, as_needed } => {
+                    let mut mode = mode;
+                    mode.as_needed |= as_needed;
+                    match name.strip_prefix(b"-l") {
+                        Some(name) => self.library(name, mode, search)?,
+                        None => {
+                            self.file(search.script_input(name, &script.origin.file), name, mode, search)?
+                        }
+                    }
+                }
+                script::Command::Include(name) => {
+                    self.file(search.script(Path::new(&os_string(name))), name, mode, search)?
+                }
+                script::Command::SearchDir(dir) => search.add(dir),
+                script::Command::StartGroup => self.inputs.sequence.push(Element::StartGroup),
+                script::Command::EndGroup => self.inputs.sequence.push(Element::EndGroup),
+                script::Command::Undefined(name) => {
+                    self.inputs.sequence.push(Element::Undefined(name.to_vec()))
+                }
+            }
+        }
+        Ok(())
+    }
+}

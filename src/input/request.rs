@@ -1,0 +1,50 @@
+//! One call of the linker wrapper, understood: our options, the linker's line, and the linker.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::host::Host;
+use crate::args::linker::LinkLine;
+use crate::args::response;
+use crate::args::wrapper::Options;
+use crate::toolchain::linker::{Flavor, Linker};
+
+pub struct Request {
+    pub options: Options,
+    pub line: LinkLine,
+    /// The host, where the command line tells it.
+    pub host: Option<Host>,
+    /// An error only to those who need a linker.
+    linker: Result<Linker>,
+}
+
+impl Request {
+    pub fn parse(invoked_as: &Path, args: Vec<OsString>) -> Result<Request> {
+        let is_lld = |path: Option<&Path>| {
+            Linker::find(path, invoked_as, &[]).is_ok_and(|linker| linker.flavor() == Flavor::Lld)
+        };
+        let (options, linker_args) = Options::extract(&response::expand(args)?, is_lld)?;
+        let line = LinkLine::parse(linker_args);
+        let host = (line.emulation.as_deref().and_then(Host::of_emulation))
+            .or_else(|| Host::of_triple(options.host_triple.as_deref()?));
+        let cross_triple = host.filter(|host| !host.is_native()).map(|host| host.triple());
+        let triples: Vec<String> = options.host_triple.iter().cloned().chain(cross_triple).collect();
+        let linker = Linker::find(options.linker_path.as_deref(), invoked_as, &triples);
+        Ok(Request { options, line, host, linker })
+    }
+
+    pub fn linker(&self) -> Result<&Linker> {
+        self.linker.as_ref().map_err(|error| anyhow::anyhow!("{error:#}"))
+    }
+
+    pub fn flavor(&self) -> Flavor {
+        self.linker.as_ref().map_or(Flavor::Bfd, Linker::flavor)
+    }
+
+    /// Whether the plan is only to be shown.
+    pub fn is_rehearsal(&self) -> bool {
+        self.options.dry_run || self.options.print_bindings
+    }
+}

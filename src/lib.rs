@@ -1,0 +1,29 @@
+//! Packs, embeds, links and inspects the device code of CUDA, HIP and OpenMP programs.
+//!
+//! A module imports only from those declared above it; `tests/layers.rs` holds us to that.
+
+pub mod bytes;
+
+pub mod origin;
+
+pub mod target;
+
+pub mod format;
+
+mod sys;
+
+mod args;
+
+mod input;
+
+mod toolchain;
+
+mod register;
+
+mod select;
+
+mod plan;
+
+mod execute;
+
+pub mod tool;

@@ -1,0 +1,79 @@
+//! Where bytes came from, as the user would name the place.
+
+use std::ffi::OsStr;
+use std::fmt::{self, Display, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+/// A file, or a member of an archive.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub file: Arc<Path>,
+    /// Member names, from the outermost archive inwards.
+    pub members: Vec<Vec<u8>>,
+}
+
+impl Origin {
+    pub fn file(path: &Path) -> Origin {
+        Origin { file: path.into(), members: Vec::new() }
+    }
+
+    pub fn member(&self, name: &[u8]) -> Origin {
+        let mut origin = self.clone();
+        origin.members.push(name.to_vec());
+        origin
+    }
+
+    /// The member's name, or the file's path when it is no member.
+    pub fn name(&self) -> &Path {
+        match self.members.last() {
+            Some(member) => Path::new(OsStr::from_bytes(member)),
+            None => &self.file,
+        }
+    }
+}
+
+impl Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", printable_path(&*self.file))?;
+        for member in &self.members {
+            write!(f, "({}", Printable(member))?;
+        }
+        f.write_str(&")".repeat(self.members.len()))
+    }
+}
+
+/// Shows text from an input with control codes and stray bytes escaped.
+pub struct Printable<'a>(pub &'a [u8]);
+
+pub fn printable_path(path: &(impl AsRef<OsStr> + ?Sized)) -> Printable<'_> {
+    Printable(path.as_ref().as_bytes())
+}
+
+impl Display for Printable<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for chunk in self.0.utf8_chunks() {
+            for character in chunk.valid().chars() {
+                if character.is_control() {
+                    write!(f, "{}", character.escape_default())?;
+                } else {
+                    f.write_char(character)?;
+                }
+            }
+            write!(f, "{}", chunk.invalid().escape_ascii())?;
+        }
+        Ok(())
+    }
+}
+
+/// Joins names for a message, counting the rest when there are many.
+pub fn name_some(names: impl IntoIterator<Item = impl Display>) -> String {
+    const SHOWN: usize = 8;
+    let mut names = names.into_iter();
+    let shown: Vec<String> = names.by_ref().take(SHOWN).map(|name| name.to_string()).collect();
+    match names.count() {
+        0 => shown.join(", "),
+        rest => format!("{} and {rest} more", shown.join(", ")),
+    }
+}

@@ -1,0 +1,133 @@
+//! The plan: every step of a link as a value. Dry runs, printed bindings and the link itself all
+//! read this, so they cannot disagree.
+
+mod bundle;
+mod device;
+mod names;
+mod print;
+mod tools;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use crate::bytes::Bytes;
+use crate::format::fatbin::Compression;
+use crate::input::host::{Host, X86_64};
+use crate::input::request::Request;
+use crate::origin::Origin;
+use crate::register::{Registration, Runtime};
+use crate::select::Selection;
+use crate::sys::process::Command;
+use crate::target::{Sm, Target};
+use names::Names;
+use tools::Tools;
+
+pub struct Plan {
+    pub devices: Vec<DeviceLink>,
+    pub bundles: Vec<Bundle>,
+    /// Absent when the fat binary is the output.
+    pub host: Option<HostLink>,
+    /// Which toolkit and which clang the commands use, and why.
+    pub tool_notes: Vec<String>,
+}
+
+/// An image, to be written to a file for a tool to read.
+pub struct Staged {
+    pub path: PathBuf,
+    pub origin: Origin,
+    pub data: Bytes,
+}
+
+/// Makes the image for one GPU.
+pub struct DeviceLink {
+    pub target: Target,
+    pub inputs: Vec<Staged>,
+    /// None at all when the only input is linked already; it is then also the output.
+    pub commands: Vec<Command>,
+    pub output: PathBuf,
+    /// Set when the image goes into a fat binary that we write, so that the job compresses it too.
+    pub fatbin_entry: Option<(Sm, Compression)>,
+}
+
+/// Gathers the images for one runtime.
+pub struct Bundle {
+    pub runtime: Runtime,
+    /// Indices into [`Plan::devices`].
+    pub devices: Vec<usize>,
+    pub container: Container,
+    /// Absent when the bundle itself is the output.
+    pub registration: Option<Registration>,
+    pub output: PathBuf,
+}
+
+pub enum Container {
+    Packages,
+    Fatbin,
+    /// NVIDIA's `fatbinary` writes `output`.
+    FatbinByTool {
+        command: Command,
+        output: PathBuf,
+    },
+    HipBundle {
+        compression_level: Option<i32>,
+    },
+}
+
+pub struct HostLink {
+    pub triple: String,
+    pub command: Command,
+    pub inputs: Vec<String>,
+    pub output: PathBuf,
+    /// Files that only the device links read.
+    pub device_dependencies: Vec<PathBuf>,
+}
+
+impl Plan {
+    /// Intermediate files go into `scratch`, unless the user wants them kept.
+    pub fn new(request: &Request, selection: &Selection, scratch: &Path) -> Result<Plan> {
+        let Request { options, line, .. } = request;
+        let host = request.host.or_else(|| Host::of_machine(selection.inputs.machine?)).unwrap_or(X86_64);
+        let mut names = if options.save_temps { Names::beside(&line.output) } else { Names::inside(scratch) };
+        let mut tools = Tools::new(request, selection);
+
+        let devices: Vec<DeviceLink> = (selection.groups.iter())
+            .map(|group| device::plan(request, selection.inputs, host, group, &mut names, &mut tools))
+            .collect::<Result<_>>()?;
+        let bundles = bundle::plan(request, selection, &devices, &mut names, &mut tools)?;
+        if options.emit_fatbin_only {
+            ensure!(
+                bundles.len() == 1,
+                "--emit-fatbin-only needs device code for one runtime, and the inputs have it for {}",
+                bundles.len()
+            );
+            return Ok(Plan { devices, bundles, host: None, tool_notes: tools.notes });
+        }
+        ensure!(
+            bundles.is_empty() || host == X86_64,
+            "cannot register device code on {} hosts, only on x86-64",
+            host.processor
+        );
+
+        let mut command = Command::new(tools.linker()?);
+        // lld reads this option only as its first. Our objects come next, before any library that
+        // they need and before any option that changes how inputs are read.
+        let flavor_args =
+            if line.args.first().is_some_and(|arg| arg == "-flavor") { line.args.len().min(2) } else { 0 };
+        command.args(&line.args[..flavor_args]).args(bundles.iter().map(|bundle| &bundle.output));
+        let forwarded = line.args.iter().enumerate().skip(flavor_args);
+        command.args(
+            forwarded
+                .filter(|(index, _)| selection.inputs.package_args.binary_search(index).is_err())
+                .map(|(_, arg)| arg),
+        );
+        let host = HostLink {
+            triple: options.host_triple.clone().unwrap_or_else(|| host.triple()),
+            command,
+            inputs: print::host_inputs(line, &bundles),
+            output: line.output.clone(),
+            device_dependencies: device::dependencies(request, selection),
+        };
+        Ok(Plan { devices, bundles, host: Some(host), tool_notes: tools.notes })
+    }
+}

@@ -1,0 +1,87 @@
+//! The registration object: device images, and a constructor that hands them to their runtime.
+//!
+//! Each runtime describes its data and calls as a [`program::Program`], each processor encodes
+//! such programs, and `object` puts the two into an ELF file. No compiler runs.
+
+mod gpu;
+mod object;
+mod openmp;
+mod program;
+mod x86_64;
+
+use std::ops::Range;
+
+use anyhow::Result;
+
+use crate::bytes::Rope;
+use crate::format::entries::Table;
+use crate::target::OffloadKind;
+use program::Program;
+
+/// A runtime that we can register images with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Runtime {
+    OpenMp,
+    Cuda,
+    Hip,
+}
+
+impl Runtime {
+    pub const ALL: [Runtime; 3] = [Runtime::OpenMp, Runtime::Cuda, Runtime::Hip];
+
+    pub fn kind(self) -> OffloadKind {
+        match self {
+            Runtime::OpenMp => OffloadKind::OpenMp,
+            Runtime::Cuda => OffloadKind::Cuda,
+            Runtime::Hip => OffloadKind::Hip,
+        }
+    }
+
+    /// A function that the link needs from the runtime, and the options that supply it.
+    pub fn library(self) -> (&'static str, &'static str) {
+        match self {
+            Runtime::OpenMp => (openmp::REGISTER, "-lomptarget -lomp"),
+            Runtime::Cuda => (gpu::CUDA_REGISTER, "-lcudart"),
+            Runtime::Hip => (gpu::HIP_REGISTER, "-lamdhip64"),
+        }
+    }
+}
+
+/// What a runtime is handed.
+pub struct Payload {
+    pub data: Rope,
+    /// Where each image lies in it. Only OpenMP needs telling: the others get a fat binary.
+    pub images: Vec<Range<u64>>,
+}
+
+#[derive(Debug)]
+pub struct Registration {
+    pub runtime: Runtime,
+    /// The tables to walk. OpenMP's runtime takes exactly one.
+    pub tables: Vec<Table>,
+    /// Whether a table may also hold entries for another runtime.
+    pub has_foreign_entries: bool,
+    /// Entries to keep from `--gc-sections`, by their symbols.
+    pub retained: Vec<Vec<u8>>,
+    /// In a relocatable link: what the tables' section names will end in once it is done.
+    pub table_suffix: Option<String>,
+}
+
+impl Registration {
+    fn program(&self, images: &[Range<u64>]) -> Program {
+        match self.runtime {
+            Runtime::OpenMp => openmp::program(self, images),
+            Runtime::Cuda => gpu::cuda(&self.tables),
+            Runtime::Hip => gpu::hip(&self.tables),
+        }
+    }
+
+    pub fn object(&self, payload: Payload) -> Result<Rope> {
+        object::write(self, &self.program(&payload.images), payload.data)
+    }
+
+    /// The constructor and the exit handler, for people to read.
+    pub fn listing(&self, payload: &Payload) -> String {
+        self.program(&payload.images).to_string()
+    }
+}

@@ -1,0 +1,131 @@
+//! Commands as values: the same one is printed by a dry run and started by a real one.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{self, ExitStatus, Stdio};
+
+use anyhow::{Context, Error, Result};
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use super::cleanup;
+use crate::format::response;
+use crate::origin::printable_path;
+
+#[derive(Clone, Debug)]
+pub struct Command {
+    pub program: PathBuf,
+    pub args: Vec<OsString>,
+    /// Searched first by a child that looks for tools of its own.
+    pub path_prefix: Option<PathBuf>,
+    /// What goes in front of a response file's name, for a line too long for the system.
+    pub response_option: &'static str,
+}
+
+impl Command {
+    pub fn new(program: impl Into<PathBuf>) -> Command {
+        Command { program: program.into(), args: Vec::new(), path_prefix: None, response_option: "@" }
+    }
+
+    pub fn arg(&mut self, arg: impl AsRef<OsStr>) -> &mut Command {
+        self.args([arg])
+    }
+
+    pub fn args(&mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> &mut Command {
+        self.args.extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
+        self
+    }
+
+    /// Adds one argument made of an option and its value.
+    pub fn joined(&mut self, option: &str, value: impl AsRef<OsStr>) -> &mut Command {
+        let mut arg = OsString::from(option);
+        arg.push(value);
+        self.arg(arg)
+    }
+
+    pub fn name(&self) -> String {
+        printable_path(self.program.file_name().unwrap_or_default()).to_string()
+    }
+
+    /// The command as a POSIX shell would need it typed.
+    pub fn shell_line(&self) -> Vec<u8> {
+        let quote = |word: &OsStr| -> Vec<u8> {
+            // The one thing that cannot be quoted is NUL, which no argument can hold.
+            shlex::bytes::Quoter::new()
+                .allow_nul(true)
+                .quote(word.as_bytes())
+                .unwrap_or_default()
+                .into_owned()
+        };
+        let mut words: Vec<Vec<u8>> = Vec::new();
+        if let Some(folder) = &self.path_prefix {
+            words.push([b"PATH=", &quote(folder.as_os_str())[..], b":\"$PATH\""].concat());
+        }
+        words.push(quote(self.program.as_os_str()));
+        words.extend(self.args.iter().map(|arg| quote(arg)));
+        words.join(&b' ')
+    }
+
+    /// Runs with our own standard streams.
+    pub fn run(&self) -> Result<ExitStatus> {
+        self.start(cleanup::run_child)
+    }
+
+    /// Runs with both output streams collected, and with the child's temporary files in `temp`.
+    pub fn capture(&self, temp: Option<&Path>) -> Result<(ExitStatus, Vec<u8>)> {
+        let mut log = File::from(memfd_create("log", MemfdFlags::CLOEXEC)?);
+        let status = self.start(|command| {
+            command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
+            cleanup::run_child(command.envs(temp.map(|temp| ("TMPDIR", temp))))
+        })?;
+        let mut output: Vec<u8> = Vec::new();
+        log.rewind()?;
+        log.read_to_end(&mut output)?;
+        Ok((status, output))
+    }
+
+    /// Becomes the command. Returns only if it could not start.
+    pub fn exec(&self) -> Error {
+        let Err(error) = self.start(|command| Err::<std::convert::Infallible, _>(command.exec()));
+        error
+    }
+
+    fn start<T>(&self, launch: impl Fn(&mut process::Command) -> io::Result<T>) -> Result<T> {
+        let launch_with = |args: &[OsString]| {
+            let mut command = process::Command::new(&self.program);
+            if let Some(folder) = &self.path_prefix {
+                let mut path = folder.clone().into_os_string();
+                path.push(":");
+                path.push(env::var_os("PATH").unwrap_or_default());
+                command.env("PATH", path);
+            }
+            launch(command.args(args))
+        };
+        let with_response_file = || {
+            // The child inherits the file, so there is nothing to remove, even after `exec`.
+            let mut file = File::from(memfd_create("arguments", MemfdFlags::empty())?);
+            file.write_all(&response::join(self.args.iter().map(|arg| arg.as_bytes())))?;
+            launch_with(&[format!("{}/proc/self/fd/{}", self.response_option, file.as_raw_fd()).into()])
+        };
+        match launch_with(&self.args) {
+            Err(error) if error.kind() == io::ErrorKind::ArgumentListTooLong => with_response_file(),
+            result => result,
+        }
+        .with_context(|| format!("cannot run {}", printable_path(&self.program)))
+    }
+}
+
+/// A child's status as a shell reports it.
+pub fn exit_code(status: ExitStatus) -> u8 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+}
+
+/// The program that started us.
+pub fn parent_program() -> Option<PathBuf> {
+    std::fs::read_link(format!("/proc/{}/exe", std::os::unix::process::parent_id())).ok()
+}

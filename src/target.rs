@@ -1,0 +1,260 @@
+//! What device code is for: its runtime, its processor, and which processors can use it.
+
+use std::fmt::{self, Display};
+
+use crate::origin::Printable;
+
+/// The runtime that loads an image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum OffloadKind {
+    /// Library code that any runtime's image may link.
+    None,
+    OpenMp,
+    Cuda,
+    Hip,
+    Sycl,
+    Unknown(u16),
+}
+
+/// A major release of LLVM.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Release(pub u32);
+
+impl Release {
+    /// The release whose conventions apply when nothing names another.
+    pub const DEFAULT: Release = Release(22);
+
+    /// Reads the number at the start of `text`, as in `22.1.8`.
+    pub fn parse(text: &[u8]) -> Option<Release> {
+        let digits = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        str::from_utf8(&text[..digits]).ok()?.parse().ok().map(Release)
+    }
+}
+
+impl OffloadKind {
+    const NAMED: [OffloadKind; 5] = [Self::None, Self::OpenMp, Self::Cuda, Self::Hip, Self::Sycl];
+
+    pub fn from_name(name: &[u8]) -> Option<OffloadKind> {
+        Self::NAMED.into_iter().find(|kind| kind.to_string().as_bytes() == name)
+    }
+
+    pub fn from_number(number: u16) -> OffloadKind {
+        match number {
+            0 => Self::None,
+            1 => Self::OpenMp,
+            2 => Self::Cuda,
+            3 | 4 => Self::Hip,
+            8 => Self::Sycl,
+            other => Self::Unknown(other),
+        }
+    }
+
+    /// LLVM 21 turned the numbers into bit flags, which moved HIP.
+    pub fn number(self, release: Release) -> u16 {
+        match self {
+            Self::None => 0,
+            Self::OpenMp => 1,
+            Self::Cuda => 2,
+            Self::Hip if release <= Release(20) => 3,
+            Self::Hip => 4,
+            Self::Sycl => 8,
+            Self::Unknown(number) => number,
+        }
+    }
+}
+
+impl Display for OffloadKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::None => f.write_str("none"),
+            Self::OpenMp => f.write_str("openmp"),
+            Self::Cuda => f.write_str("cuda"),
+            Self::Hip => f.write_str("hip"),
+            Self::Sycl => f.write_str("sycl"),
+            Self::Unknown(number) => write!(f, "{number}"),
+        }
+    }
+}
+
+/// The kind of processor that a triple names, which decides how its code is linked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Nvidia,
+    Amd,
+    Spirv,
+    Cpu,
+}
+
+impl Family {
+    pub fn of(triple: &str) -> Option<Family> {
+        match processor_of(triple) {
+            "nvptx" | "nvptx64" => Some(Family::Nvidia),
+            "amdgcn" => Some(Family::Amd),
+            name if name.starts_with("spir") => Some(Family::Spirv),
+            "x86_64" | "i386" | "i686" | "aarch64" | "aarch64_be" | "powerpc64" | "powerpc64le" | "s390x"
+            | "loongarch64" | "riscv64" => Some(Family::Cpu),
+            _ => None,
+        }
+    }
+}
+
+/// The first part of a triple, under one name for each processor.
+pub fn processor_of(triple: &str) -> &str {
+    match triple.split('-').next().unwrap_or_default() {
+        "amd64" => "x86_64",
+        "arm64" => "aarch64",
+        "ppc64" => "powerpc64",
+        "ppc64le" => "powerpc64le",
+        "systemz" => "s390x",
+        name => name,
+    }
+}
+
+/// An NVIDIA architecture such as `sm_90a`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sm {
+    pub number: u32,
+    pub variant: SmVariant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SmVariant {
+    Plain,
+    /// `f`: uses features of one family of GPUs.
+    Family,
+    /// `a`: uses features of exactly one GPU.
+    Specific,
+}
+
+impl Sm {
+    pub fn parse(arch: &str) -> Option<Sm> {
+        let name = arch.strip_prefix("sm_").or_else(|| arch.strip_prefix("compute_"))?;
+        let (digits, variant) = match (name.strip_suffix('a'), name.strip_suffix('f')) {
+            (Some(digits), _) => (digits, SmVariant::Specific),
+            (_, Some(digits)) => (digits, SmVariant::Family),
+            _ => (name, SmVariant::Plain),
+        };
+        let number = u32::from(digits.parse::<u16>().ok()?);
+        Some(Sm { number, variant })
+    }
+
+    /// How far machine code for `self` is from `gpu`, if it is valid there at all.
+    fn distance_to(self, gpu: Sm) -> Option<u32> {
+        // Tegra parts run no other GPU's machine code, and no other GPU runs theirs.
+        let is_tegra = |sm: Sm| matches!(sm.number, 53 | 62 | 72 | 87 | 88 | 101 | 110);
+        let same_generation = self.number / 10 == gpu.number / 10 && !is_tegra(self) && !is_tegra(gpu);
+        let number_fits = self.number == gpu.number
+            || (self.number < gpu.number && same_generation && self.variant != SmVariant::Specific);
+        (number_fits && self.variant <= gpu.variant)
+            .then(|| 3 * (gpu.number - self.number) + (gpu.variant as u32 - self.variant as u32))
+    }
+}
+
+impl Display for Sm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let suffix = match self.variant {
+            SmVariant::Plain => "",
+            SmVariant::Family => "f",
+            SmVariant::Specific => "a",
+        };
+        write!(f, "sm_{}{suffix}", self.number)
+    }
+}
+
+/// A triple and an architecture, spelled as the compiler spelled them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Target {
+    pub triple: String,
+    pub arch: String,
+}
+
+impl Target {
+    pub fn family(&self) -> Option<Family> {
+        Family::of(&self.triple)
+    }
+
+    pub fn processor(&self) -> &str {
+        processor_of(&self.triple)
+    }
+
+    /// Whether the code is for no architecture in particular.
+    pub fn is_generic(&self) -> bool {
+        matches!(self.arch.as_str(), "" | "generic")
+    }
+
+    /// The one compatibility rule: whether code built for `self` may go into an image for `gpu`,
+    /// and if so how loose the fit is. Zero is an exact fit.
+    pub fn distance_to(&self, gpu: &Target) -> Option<u32> {
+        const GENERIC: u32 = 1000;
+        if self.processor() != gpu.processor() {
+            return None;
+        }
+        if self.is_generic() {
+            return Some(if gpu.is_generic() { 0 } else { GENERIC });
+        }
+        if self.arch == gpu.arch {
+            return Some(0);
+        }
+        match self.family()? {
+            Family::Nvidia => Sm::parse(&self.arch)?.distance_to(Sm::parse(&gpu.arch)?),
+            Family::Amd => target_id_distance(&self.arch, &gpu.arch),
+            Family::Spirv | Family::Cpu => None,
+        }
+    }
+}
+
+/// A feature that an AMD target ID leaves out may be on or off; one that it names must match.
+fn target_id_distance(code: &str, gpu: &str) -> Option<u32> {
+    let code: Vec<&str> = code.split(':').collect();
+    let gpu: Vec<&str> = gpu.split(':').collect();
+    let fits = code[0] == gpu[0] && code.iter().all(|part| gpu.contains(part));
+    fits.then(|| gpu.len().saturating_sub(code.len()) as u32)
+}
+
+impl Display for Target {
+    /// The architecture where there is one, since that is how users name a GPU.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = if self.is_generic() { &self.triple } else { &self.arch };
+        Printable(name.as_bytes()).fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fits(triple: &str, code: &str, gpu: &str) -> bool {
+        let target = |arch: &str| Target { triple: triple.into(), arch: arch.into() };
+        target(code).distance_to(&target(gpu)).is_some()
+    }
+
+    #[test]
+    fn nvidia_code_fits_later_gpus_of_its_generation() {
+        for (code, gpu, expected) in [
+            ("sm_80", "sm_86", true),
+            ("sm_86", "sm_80", false),
+            ("sm_80", "sm_87", false),
+            ("sm_80", "sm_90", false),
+            ("sm_90", "sm_90a", true),
+            ("sm_90a", "sm_90", false),
+            ("sm_100a", "sm_103a", false),
+            ("sm_100f", "sm_103f", true),
+            ("generic", "sm_90", true),
+        ] {
+            assert_eq!(fits("nvptx64-nvidia-cuda", code, gpu), expected, "{code} on {gpu}");
+        }
+    }
+
+    #[test]
+    fn amd_features_left_out_match_either_setting() {
+        for (code, gpu, expected) in [
+            ("gfx90a", "gfx90a:xnack+", true),
+            ("gfx90a:xnack+", "gfx90a", false),
+            ("gfx90a:xnack+", "gfx90a:xnack-", false),
+            ("gfx90a:xnack+", "gfx90a:sramecc-:xnack+", true),
+            ("gfx908", "gfx90a", false),
+        ] {
+            assert_eq!(fits("amdgcn-amd-amdhsa", code, gpu), expected, "{code} on {gpu}");
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! `fatlink-ld`: parse, scan, select, plan, link devices, bundle, register, link the host, check.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::thread;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::execute;
+use crate::input::load::{self, Element, Inputs};
+use crate::input::request::Request;
+use crate::plan::{HostLink, Plan};
+use crate::select::check::Expectation;
+use crate::select::{self, Corrections, Selection};
+use crate::sys::process::Command;
+use crate::sys::scratch::Scratch;
+use crate::sys::{file, report, trace};
+use crate::target::{Family, OffloadKind};
+use crate::toolchain::{WRAPPER_PROGRAM, clang};
+
+/// Each wrong prediction costs one more link. None has been seen to need a second.
+const MAX_ATTEMPTS: usize = 3;
+
+pub fn run(mut args: impl Iterator<Item = OsString>) -> Result<u8> {
+    let invoked_as = PathBuf::from(args.next().unwrap_or_default());
+    let args: Vec<OsString> = args.collect();
+    if let Some(text) = about(&invoked_as, &args)? {
+        std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes())?;
+        return Ok(0);
+    }
+
+    let request = Request::parse(&invoked_as, args.clone())?;
+    if request.options.host_triple.as_deref().is_some_and(is_not_elf) {
+        return Err(leave_to_llvm(&request, &args, "links for Windows and macOS"));
+    }
+    if request.line.only_informs && !request.is_rehearsal() {
+        return Err(become_linker(&request));
+    }
+    if request.options.time_trace.is_some() {
+        trace::enable();
+    }
+    let inputs = trace::span("scan", || load::load(&request.line, request.linker().ok()))?;
+    if !needs_us(&inputs) && !request.is_rehearsal() && !request.options.emit_fatbin_only {
+        return Err(become_linker(&request));
+    }
+    let result = link(&request, &inputs, &args);
+    if let Some(path) = &request.options.time_trace {
+        file::replace(path, &trace::to_json().into())?;
+    }
+    result
+}
+
+fn link(request: &Request, inputs: &Inputs, args: &[OsString]) -> Result<u8> {
+    let mut corrections = Corrections::new();
+    for attempt in 1.. {
+        let selection =
+            trace::span("select", || select::select(inputs, &request.line, request.flavor(), &corrections))?;
+        if selection.groups.iter().any(|group| {
+            group.kinds.contains(&OffloadKind::Sycl) || group.target.family() == Some(Family::Spirv)
+        }) {
+            return Err(leave_to_llvm(request, args, "SYCL and SPIR-V links"));
+        }
+        report_selection(&selection, request)?;
+
+        let scratch = Scratch::new()?;
+        let plan = trace::span("plan", || Plan::new(request, &selection, scratch.path()))?;
+        if request.is_rehearsal() {
+            return rehearse(&plan, request).map(|()| 0);
+        }
+        execute::link_devices(&plan, request, scratch.path()).map_err(|error| match &inputs.missing[..] {
+            [] => error,
+            missing => error.context(format!("cannot find {}", missing.join(", "))),
+        })?;
+        let Some(host) = &plan.host else { break };
+
+        let (code, expectation) = thread::scope(|scope| {
+            let linker = scope.spawn(|| execute::link_host(&host.command, request));
+            let expectation = Expectation::new(&selection);
+            if !request.options.save_temps {
+                trace::span("clean up", || execute::remove_device_files(&plan));
+            }
+            (linker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), expectation)
+        });
+        match code? {
+            0 => {}
+            code => {
+                execute::missing_runtimes(&plan, inputs)
+                    .iter()
+                    .for_each(|advice| report::message(WRAPPER_PROGRAM, "note", advice));
+                return Ok(code);
+            }
+        }
+        let verdict =
+            trace::span("check", || check(expectation?, &plan, host, request, attempt == MAX_ATTEMPTS));
+        if !verdict.as_ref().is_ok_and(Corrections::is_empty) && host.output.is_file() {
+            let _ = std::fs::remove_file(&host.output);
+        }
+        match verdict? {
+            more if more.is_empty() => break,
+            more => corrections.extend(more),
+        }
+    }
+    Ok(0)
+}
+
+/// Finishes an output that agrees with the selection, or says what must change for it to agree.
+fn check(
+    expectation: Expectation,
+    plan: &Plan,
+    host: &HostLink,
+    request: &Request,
+    is_last_try: bool,
+) -> Result<Corrections> {
+    let corrections = if host.output.is_file() {
+        expectation.compare(&file::read(&host.output)?)?
+    } else {
+        Corrections::new()
+    };
+    if corrections.is_empty() {
+        execute::finish_host_link(plan, host, request)?;
+    } else {
+        let disputed = expectation.disputed(&corrections);
+        ensure!(
+            !is_last_try,
+            "cannot tell whether the linker takes {disputed}; name the objects that you want on the command line"
+        );
+        if request.options.verbose || request.options.print_selection {
+            report::message(
+                WRAPPER_PROGRAM,
+                "note",
+                format_args!("the linker chose otherwise for {disputed}; linking again"),
+            );
+        }
+    }
+    Ok(corrections)
+}
+
+/// False when there is no device code, or when another wrapper has linked it and called us as
+/// its linker.
+fn needs_us(inputs: &Inputs) -> bool {
+    let is_registration = |element: &Element| match element {
+        Element::Object(id) => inputs.objects[*id].offload().is_ok_and(|offload| offload.is_registration),
+        _ => false,
+    };
+    inputs.objects.iter().any(|object| object.may_offload()) && !inputs.sequence.iter().any(is_registration)
+}
+
+fn become_linker(request: &Request) -> anyhow::Error {
+    let mut command = match request.linker() {
+        Ok(linker) => Command::new(&linker.path),
+        Err(error) => return error,
+    };
+    command.args(&request.line.args);
+    if request.options.verbose {
+        report::line(command.shell_line());
+    }
+    command.exec()
+}
+
+fn is_not_elf(triple: &str) -> bool {
+    ["windows", "mingw", "cygwin", "uefi", "apple", "darwin"].iter().any(|system| triple.contains(system))
+}
+
+fn leave_to_llvm(request: &Request, args: &[OsString], what: &str) -> anyhow::Error {
+    let Some(wrapper) = clang::llvm_wrapper(request.options.clang_path.as_deref()) else {
+        return anyhow::anyhow!(
+            "{what} need LLVM's clang-linker-wrapper, which is neither beside clang nor in PATH"
+        );
+    };
+    let mut command = Command::new(wrapper);
+    command.args(args);
+    // The last one counts, and the first may lead back to us.
+    if let Ok(linker) = request.linker() {
+        command.joined("--linker-path=", &linker.path);
+    }
+    command.exec()
+}
+
+fn report_selection(selection: &Selection, request: &Request) -> Result<()> {
+    if request.options.print_selection {
+        selection.explain().iter().for_each(report::line);
+    }
+    if let (true, Some(warning)) = (request.line.fatal_warnings, selection.warnings.first()) {
+        bail!("{warning} (an error because of --fatal-warnings)");
+    }
+    selection.warnings.iter().for_each(|warning| report::message(WRAPPER_PROGRAM, "warning", warning));
+    Ok(())
+}
+
+fn rehearse(plan: &Plan, request: &Request) -> Result<()> {
+    if request.options.print_bindings {
+        plan.bindings().iter().for_each(report::line);
+    }
+    if request.options.dry_run {
+        plan.script().iter().for_each(report::line);
+    }
+    // With the inputs there, the printed device commands can be run as they stand.
+    plan.devices.iter().filter(|_| request.options.save_temps).try_for_each(execute::stage)
+}
+
+/// Our own help and version. On any line that a compiler passes, those are the linker's.
+fn about(invoked_as: &Path, args: &[OsString]) -> Result<Option<String>> {
+    let name = invoked_as.file_name().context("started without a name")?;
+    if name != WRAPPER_PROGRAM && name != "clang-linker-wrapper" {
+        return Ok(None);
+    }
+    Ok(match args {
+        [] => bail!("no input files; see --help"),
+        [arg] if arg == "--help" || arg == "--help-hidden" => Some(include_str!("link-help.txt").to_owned()),
+        [arg] if arg == "--version" => Some(format!("{WRAPPER_PROGRAM} {}\n", env!("CARGO_PKG_VERSION"))),
+        _ => None,
+    })
+}

@@ -1,0 +1,156 @@
+//! `fatlink-pack`: packs device images, and extracts them again.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use clap::Parser;
+
+use super::packing::{self, ReleaseOption};
+use crate::args::image::ImageSpec;
+use crate::format::archive::{self, NewMember};
+use crate::format::symbols::{self, Symbol};
+use crate::input::walk::{self, Image, Part};
+use crate::origin::{Origin, name_some, printable_path};
+use crate::sys::file::{self, name_part};
+
+/// Packs device images into an offload package, or extracts them from a file that holds some.
+#[derive(Parser)]
+#[command(name = "fatlink-pack", version, args_override_self = true, after_help = EXAMPLES)]
+struct Arguments {
+    /// Extract from this package, object, program, archive or bitcode file; - is standard input
+    input: Option<PathBuf>,
+    /// Pack into this file; - is standard output
+    #[arg(short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// An image to pack, or a filter and a destination for extracting:
+    /// file=PATH,triple=TRIPLE,arch=ARCH,kind=openmp|cuda|hip|sycl,KEY=VALUE
+    #[arg(long = "image", value_name = "SPEC")]
+    images: Vec<OsString>,
+    /// Extract the matches of each --image into the static library that its file= names
+    #[arg(long)]
+    archive: bool,
+    #[command(flatten)]
+    release: ReleaseOption,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  fatlink-pack -o k.pkg --image=file=k.cubin,triple=nvptx64-nvidia-cuda,arch=sm_90,kind=cuda
+  fatlink-pack k.o --image=file=k.cubin,arch=sm_90
+  fatlink-pack libk.a --image=        # extracts every image";
+
+pub fn run(args: impl Iterator<Item = OsString>) -> Result<u8> {
+    let arguments: Arguments = super::parse_llvm_style(args)?;
+    let specs: Vec<ImageSpec> =
+        arguments.images.iter().map(|text| ImageSpec::parse(text)).collect::<Result<_>>()?;
+    match (&arguments.input, &arguments.output) {
+        (Some(input), Some(_)) => {
+            bail!(
+                "-o packs, but the input {} asks to extract; to extract into a file, use --image=file=PATH",
+                printable_path(input)
+            )
+        }
+        (None, None) => bail!("nothing to do: give -o FILE to pack, or an input file to extract from"),
+        (None, Some(output)) => {
+            ensure!(!arguments.archive, "--archive is for extracting, and -o packs");
+            ensure!(
+                !specs.is_empty(),
+                "nothing to pack into {}: give at least one --image",
+                printable_path(output)
+            );
+            file::replace(output, &packing::pack(&specs, &arguments.release)?)?;
+        }
+        (Some(input), None) => {
+            ensure!(
+                !specs.is_empty(),
+                "nothing to extract from {}: give an --image filter, or --image= for all",
+                printable_path(input)
+            );
+            extract(input, &specs, arguments.archive)?;
+        }
+    }
+    Ok(0)
+}
+
+type Found = (Origin, Image);
+
+/// Settles every output first, so that a filter that is wrong leaves nothing written.
+fn extract(input: &Path, specs: &[ImageSpec], as_archive: bool) -> Result<()> {
+    let found = walk::images(&Part::new(input, file::read_or_stdin(input)?))?;
+    let name = printable_path(input);
+    ensure!(!found.is_empty(), "{name} holds no packaged device image");
+
+    let mut outputs: BTreeMap<PathBuf, Vec<&Found>> = BTreeMap::new();
+    for spec in specs {
+        let matches: Vec<&Found> = found.iter().filter(|(_, image)| is_match(spec, image)).collect();
+        ensure!(
+            !matches.is_empty(),
+            "no image in {name} matches {}; it holds {}",
+            spec.text,
+            describe(&found)
+        );
+        ensure!(!as_archive || !spec.files.is_empty(), "{}: --archive needs file=PATH", spec.text);
+        for (index, &matched) in matches.iter().enumerate() {
+            let paths = if spec.files.is_empty() {
+                vec![generated_name(input, &matched.1, index)]
+            } else {
+                spec.files.clone()
+            };
+            for path in paths {
+                let images = outputs.entry(path).or_default();
+                if !images.iter().any(|&earlier| std::ptr::eq(earlier, matched)) {
+                    images.push(matched);
+                }
+            }
+        }
+    }
+    if let Some((path, images)) = outputs.iter().find(|(_, images)| images.len() > 1 && !as_archive) {
+        let (count, path, images) = (images.len(), printable_path(path), describe(images.iter().copied()));
+        bail!(
+            "{count} images would go to {path}: {images}; narrow the filter, leave out file=, or use --archive"
+        );
+    }
+
+    for (path, images) in outputs {
+        let contents = if as_archive {
+            archive::write(&members(&images))?
+        } else {
+            images[0].1.entry.image.clone().into()
+        };
+        file::replace(&path, &contents)?;
+    }
+    Ok(())
+}
+
+fn is_match(spec: &ImageSpec, image: &Image) -> bool {
+    spec.kind.is_none_or(|kind| kind == image.kind)
+        && spec.pairs.iter().all(|(key, value)| image.entry.value(key) == value)
+}
+
+fn describe<'a>(images: impl IntoIterator<Item = &'a Found>) -> String {
+    name_some(images.into_iter().map(|(_, image)| format!("{} {}", image.kind, image.target)))
+}
+
+/// As LLVM names them, in the current folder whatever the image's strings say.
+fn generated_name(input: &Path, image: &Image, index: usize) -> PathBuf {
+    let mut name: OsString = input.file_stem().unwrap_or_default().into();
+    let (triple, arch) = (name_part(image.entry.value(b"triple")), name_part(image.entry.value(b"arch")));
+    name.push(format!("-{triple}-{arch}.{index}.{}", image.entry.image_kind.extension()));
+    name.into()
+}
+
+fn members<'a>(images: &[&'a Found]) -> Vec<NewMember<'a>> {
+    let member = |&(origin, image): &&'a Found| {
+        // An image without a symbol table, such as PTX, adds nothing to the index.
+        let symbols = symbols::read(&image.entry.image).unwrap_or_default();
+        NewMember {
+            name: origin.name().as_os_str().as_bytes(),
+            data: image.entry.image.clone(),
+            symbols: symbols.into_iter().filter(Symbol::is_definition).map(|symbol| symbol.name).collect(),
+        }
+    };
+    images.iter().map(member).collect()
+}
