@@ -1,6 +1,6 @@
 //! Packs, embeds, links and inspects the device code of CUDA, HIP and OpenMP programs.
 //!
-//! A module imports only from those declared above it; `tests/layers.rs` holds us to that.
+//! A module imports only from those declared above it; `tests/suite/layers.rs` holds us to that.
 
 pub mod bytes;
 

@@ -163,7 +163,9 @@ impl Job<'_> {
         if !target.is_generic() {
             command.joined(if self.family == Family::Amd { "-mcpu=" } else { "-march=" }, &target.arch);
         }
-        command.args(self.has_bitcode.then_some("-flto"));
+        // The nvlink wrapper of release 19 does LTO unasked, and takes the plugin for an input if asked.
+        let asks_for_lto = self.has_bitcode && !(is_old && self.family == Family::Nvidia);
+        command.args(asks_for_lto.then_some("-flto"));
 
         if self.family == Family::Nvidia {
             // Some releases heed the option and others only the path; both must say one toolkit.
