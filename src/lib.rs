@@ -14,9 +14,9 @@ mod sys;
 
 mod args;
 
-mod input;
-
 mod toolchain;
+
+mod input;
 
 mod register;
 
