@@ -36,7 +36,9 @@ pub fn link_all(plan: &Plan, options: &Options, scratch: &Path) -> Result<Vec<Li
 
 /// Writes the inputs where the link's commands expect them.
 pub fn stage(link: &DeviceLink) -> Result<()> {
-    link.inputs.iter().try_for_each(|input| file::write(&input.path, &input.data.clone().into()))
+    let images = link.inputs.iter().map(|input| (&input.path, &input.data));
+    let list = link.input_list.iter().map(|(path, data)| (path, data));
+    images.chain(list).try_for_each(|(path, data)| file::write(path, &data.clone().into()))
 }
 
 fn link_one(link: &DeviceLink, options: &Options, scratch: &Path, log: &mut Vec<u8>) -> Result<Linked> {
@@ -50,7 +52,12 @@ fn link_one(link: &DeviceLink, options: &Options, scratch: &Path, log: &mut Vec<
         let (status, output) =
             trace::span(format_args!("{} {target}", command.name()), || command.capture(Some(scratch)))
                 .with_context(|| format!("device link for {target} failed"))?;
-        log.extend(diagnose::in_users_terms(&output, link));
+        // Verbose tools print commands, in which the real names matter.
+        log.extend(if options.verbose {
+            output.clone()
+        } else {
+            diagnose::in_users_terms(&output, link, scratch)
+        });
         if !status.success() {
             bail!(diagnose::device_failure(link, command, status, &output));
         }

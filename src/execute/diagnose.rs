@@ -1,6 +1,7 @@
 //! Explains failed links in terms of the user's files rather than our temporary ones.
 
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::process::ExitStatus;
 
 use bstr::ByteSlice;
@@ -14,14 +15,14 @@ use crate::plan::{DeviceLink, Plan};
 use crate::sys::process::Command;
 
 /// A tool's messages, with each extracted file named after the object that it came from.
-pub fn in_users_terms(output: &[u8], link: &DeviceLink) -> Vec<u8> {
+pub fn in_users_terms(output: &[u8], link: &DeviceLink, scratch: &Path) -> Vec<u8> {
     let mut text = output.to_vec();
     for input in link.inputs.iter().filter(|_| !output.is_empty()) {
         for path in [input.path.clone(), input.path.with_extension("cubin")] {
             text = text.replace(path.as_os_str().as_bytes(), input.origin.to_string());
         }
     }
-    text
+    text.replace(scratch.join("").as_os_str().as_bytes(), "")
 }
 
 pub fn device_failure(link: &DeviceLink, command: &Command, status: ExitStatus, output: &[u8]) -> String {

@@ -12,7 +12,7 @@ use super::tools::Tools;
 use super::{DeviceLink, Staged, bundle};
 use crate::args::linker::{Item, LinkLine};
 use crate::args::os_string;
-use crate::format::{Format, elf};
+use crate::format::{Format, elf, response};
 use crate::input::host::Host;
 use crate::input::load::Inputs;
 use crate::input::request::Request;
@@ -21,6 +21,8 @@ use crate::select::{Group, Selection};
 use crate::sys::file::folder_of;
 use crate::sys::process::Command;
 use crate::target::{Family, Release, Target};
+
+const LONG_LINE: usize = 16 << 10;
 
 /// What the commands of one device link are made from.
 struct Job<'a> {
@@ -52,6 +54,7 @@ pub fn plan(
     let mut link = DeviceLink {
         target: target.clone(),
         inputs: Vec::new(),
+        input_list: None,
         commands: Vec::new(),
         output: names.file(&[label], "img"),
         fatbin_entry: bundle::fatbin_entry(request, group, tools)?,
@@ -91,11 +94,18 @@ pub fn plan(
         job.has_bitcode |= format == Format::Bitcode;
         link.inputs.push(Staged { path, origin: origin.clone(), data: data.clone() });
     }
-    link.commands.push(if job.nvlink_suffices() {
-        job.nvlink(tools)?
-    } else {
-        job.clang(inputs, host, tools)?
-    });
+    if job.nvlink_suffices() {
+        link.commands.push(job.nvlink(tools)?);
+        return Ok(link);
+    }
+    // For a long line clang writes a response file in a syntax that its nvlink wrapper misreads.
+    if job.objects.iter().map(|path| path.as_os_str().len()).sum::<usize>() > LONG_LINE {
+        let list = names.file(&[label], "rsp");
+        let text = response::join(job.objects.iter().map(|path| path.as_os_str().as_bytes()));
+        job.objects = vec![os_string(&[b"-Wl,@", list.as_os_str().as_bytes()].concat()).into()];
+        link.input_list = Some((list, text.into()));
+    }
+    link.commands.push(job.clang(inputs, host, tools)?);
     Ok(link)
 }
 

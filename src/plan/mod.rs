@@ -43,6 +43,8 @@ pub struct Staged {
 pub struct DeviceLink {
     pub target: Target,
     pub inputs: Vec<Staged>,
+    /// A response file that names the inputs, and its contents.
+    pub input_list: Option<(PathBuf, Bytes)>,
     /// None at all when the only input is linked already; it is then also the output.
     pub commands: Vec<Command>,
     pub output: PathBuf,

@@ -88,8 +88,7 @@ pub fn replace(path: &Path, contents: &Rope) -> Result<()> {
         temporary.persist(&destination)?;
         Ok(())
     };
-    // The cause alone: the temporary file's name would only confuse.
-    by_rename().map_err(|error| io::Error::from(error.kind())).with_context(|| cannot_write(path))
+    by_rename().with_context(|| cannot_write(path))
 }
 
 fn cannot_write(path: &Path) -> String {

@@ -8,6 +8,7 @@ use std::{env, fs};
 use tempfile::TempDir;
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+pub const LINKERS: [&str; 4] = ["bfd", "gold", "lld", "mold"];
 
 static TOOLS: LazyLock<PathBuf> = LazyLock::new(|| {
     let output = Command::new("bash")

@@ -61,9 +61,9 @@ mainc() {
 }
 
 # CUDA and HIP, without their headers: compile, link, and link against the recorder and run.
-LIGHT="-nogpuinc -nogpulib -include $ROOT/fixtures/gpu.h --offload-new-driver -fPIC"
+LIGHT="-nogpuinc -include $ROOT/fixtures/gpu.h --offload-new-driver -fPIC"
 cucc() { cc --cuda-path=$CUDA -Wno-unknown-cuda-version $LIGHT -fgpu-rdc -c "$@"; }
-hipcc() { cc $LIGHT -fgpu-rdc -c -x hip "$@"; }
+hipcc() { cc -nogpulib $LIGHT -fgpu-rdc -c -x hip "$@"; }
 culink() { PATH=$CUDA/bin:$PATH cc --cuda-path=$CUDA --offload-link "$@"; }
 record() {
     rm -f app

@@ -1,0 +1,161 @@
+"""Times the linker wrapper, the packager and the embedder beside their peers, in one run."""
+
+import argparse
+import os
+import shlex
+import shutil
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import workloads
+from workloads import SIX_GPUS, Link
+
+CORES = len(os.sched_getaffinity(0))
+Command = list[str]
+Action = Callable[[], object]
+
+
+def call(command: Command) -> None:
+    if subprocess.run(command).returncode != 0:
+        raise SystemExit(f"{command[0]} failed")
+
+
+def medians(actions: list[Action], seconds: float) -> list[float]:
+    """Milliseconds for each action. They take turns, so that drift in the machine hits all alike."""
+    for action in actions:
+        action()
+    times: list[list[float]] = [[] for _ in actions]
+    deadline = time.perf_counter() + seconds
+    while len(times[0]) < 5 or time.perf_counter() < deadline:
+        for action, record in zip(actions, times):
+            start = time.perf_counter()
+            action()
+            record.append(1000 * (time.perf_counter() - start))
+    return [statistics.median(record) for record in times]
+
+
+def last_command(*driver: str) -> Command:
+    """What the compiler driver would run to link."""
+    printed = subprocess.run([*driver, "-###"], check=True, stderr=subprocess.PIPE, text=True).stderr
+    return shlex.split(printed.splitlines()[-1])
+
+
+def floor_of(ours: Command) -> Action:
+    """nvlink on every core and then the host linker, with all their inputs made beforehand."""
+    call([*ours, "--save-temps"])
+    script = subprocess.run([*ours, "--save-temps", "--dry-run"], check=True, stderr=subprocess.PIPE, text=True).stderr
+    *devices, host = [shlex.split(line) for line in script.splitlines() if not line.startswith("#")]
+
+    def floor() -> None:
+        with ThreadPoolExecutor(CORES) as pool:
+            list(pool.map(call, devices))
+        call(host)
+
+    return floor
+
+
+def time_link(name: str, link: Link, linker: str, seconds: float) -> str:
+    def wrapper_args(output: str) -> Command:
+        return last_command("clang++", "-w", f"-fuse-ld={linker}", *link.args, "-o", f"out/{output}")[1:]
+
+    llvm = ["clang-linker-wrapper", f"--wrapper-jobs={CORES}", *wrapper_args("llvm")]
+    ours = ["fatlink-ld", *wrapper_args("ours")]
+    actions: list[Action] = [lambda: call(llvm), lambda: call(ours)]
+    if link.has_floor:
+        actions.append(floor_of(["fatlink-ld", *wrapper_args("floor")]))
+    theirs, mine, *floor = medians(actions, seconds)
+    size = Path("out/ours").stat().st_size / Path("out/llvm").stat().st_size
+    floor_cells = f"{floor[0]:.0f} ms | {mine / floor[0]:.2f}x" if floor else " | "
+    return f"| {name} | {theirs:.0f} ms | {mine:.0f} ms | **{theirs / mine:.2f}x** | {floor_cells} | {100 * (size - 1):+.1f}% |"
+
+
+def time_pair(name: str, peer: Command, ours: Command, seconds: float) -> str:
+    def peak(command: Command) -> str:
+        call(["time", "-f", "%M", "-o", "out/peak", *command])
+        return f"{int(Path('out/peak').read_text()) / 1024:.0f} MB"
+
+    theirs, mine = medians([lambda: call(peer), lambda: call(ours)], seconds)
+    return f"| {name} | `{Path(peer[0]).name}` | {theirs:.1f} ms, {peak(peer)} | {mine:.1f} ms, {peak(ours)} | {theirs / mine:.2f}x |"
+
+
+def pack(size: int) -> tuple[Command, Command]:
+    Path("out/image.bin").write_bytes(os.urandom(size))
+    args = ["-o", "out/package", "--image=file=out/image.bin,triple=nvptx64-nvidia-cuda,arch=sm_90,kind=cuda"]
+    return ["llvm-offload-binary", *args], ["fatlink-pack", *args]
+
+
+def extract(size: int) -> tuple[Command, Command]:
+    call(pack(size)[1])
+    args = ["out/package", "--image=file=out/extracted,arch=sm_90"]
+    return ["llvm-offload-binary", *args], ["fatlink-pack", *args]
+
+
+def embed(size: int) -> tuple[Command, Command]:
+    call(pack(size)[1])
+    host = workloads.host_objects(1)[0]
+    peer = ["llvm-objcopy", "--add-section", ".llvm.offloading=out/package", host, "out/fat.o"]
+    return peer, ["fatlink-embed", host, "--package", "out/package", "-o", "out/fat.o"]
+
+
+def host_only(objects: int, linker: str) -> tuple[Command, Command]:
+    inputs = [workloads.main_calling("none", 0), *workloads.host_objects(objects)]
+    bare = last_command("clang++", f"-fuse-ld={linker}", *inputs, "-o", "out/plain")
+    shims = workloads.run("fatlink", "shims", "shims").decode().strip()
+    return bare, [f"{shims}/{Path(bare[0]).name}", *bare[1:]]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="run only the rows whose names contain one of these")
+    parser.add_argument("--cuda", default="12.9", choices=["12.9", "13.2"])
+    parser.add_argument("--linker", default="bfd", choices=["bfd", "gold", "lld", "mold"])
+    parser.add_argument("--seconds", type=float, default=5, help="how long to repeat each row, after at least five rounds")
+    options = parser.parse_args()
+
+    toolkit = Path(os.environ["FATLINK_TOOLS"]) / f"cuda-{options.cuda}"
+    # LLVM's wrapper looks for nvlink only there.
+    os.environ["PATH"] = f"{toolkit}/bin:{os.environ['PATH']}"
+    folder = workloads.ROOT / "target/bench" / toolkit.name
+    (folder / "out").mkdir(parents=True, exist_ok=True)
+    os.chdir(folder)
+
+    two_gpus = ["sm_80", "sm_90"]
+    links: dict[str, Callable[[], Link]] = {
+        "small: 2 tiny objects, 2 GPUs": lambda: workloads.cuda(toolkit, 2, two_gpus, tiny=True),
+        "medium: 20 objects, 6 GPUs": lambda: workloads.cuda(toolkit, 20, SIX_GPUS),
+        "large: 200 objects, 6 GPUs": lambda: workloads.cuda(toolkit, 200, SIX_GPUS),
+        "archives: the same among 5,000 host-only members": lambda: workloads.cuda(toolkit, 200, SIX_GPUS, host_members=5000),
+        "wide: 500 tiny objects, 2 GPUs": lambda: workloads.cuda(toolkit, 500, two_gpus, tiny=True),
+        "Blackwell: 20 objects, sm_90 and sm_100": lambda: workloads.cuda(toolkit, 20, ["sm_90", "sm_100"]),
+        "OpenMP: 20 objects, CPU device": lambda: workloads.openmp(20),
+        "HIP: 4 bitcode objects, 3 GPUs": lambda: workloads.hip(4),
+    }
+    pairs: dict[str, Callable[[], tuple[Command, Command]]] = {
+        "pack 150 KB": lambda: pack(150_000),
+        "pack 200 MB": lambda: pack(200_000_000),
+        "extract 200 MB": lambda: extract(200_000_000),
+        "embed 150 KB": lambda: embed(150_000),
+        "embed 200 MB": lambda: embed(200_000_000),
+        "no device code: hello world": lambda: host_only(0, options.linker),
+        "no device code: 5,000 objects": lambda: host_only(5000, options.linker),
+    }
+
+    def is_wanted(name: str) -> bool:
+        return not options.names or any(part in name for part in options.names)
+
+    print(f"{CORES} cores, CUDA {options.cuda}, host linker {options.linker}\n")
+    print("| link | LLVM 22 | fatlink | speed-up | floor | over the floor | output size |\n|---|---|---|---|---|---|---|")
+    for name in filter(is_wanted, links):
+        print(time_link(name, links[name](), options.linker, options.seconds), flush=True)
+    print("\n| work | peer | its time and memory | fatlink | speed-up |\n|---|---|---|---|---|")
+    for name in filter(is_wanted, pairs):
+        print(time_pair(name, *pairs[name](), options.seconds), flush=True)
+    shutil.rmtree("out")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""Builds the benchmark's inputs. One file is compiled, then copied with its symbols renamed."""
+
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+SIX_GPUS = ["sm_75", "sm_80", "sm_86", "sm_87", "sm_89", "sm_90"]
+MARK = "unit00000"
+OPENMP = ["-fopenmp", "-fopenmp-targets=x86_64-pc-linux-gnu"]
+HIP = ["-x", "hip", "-nogpuinc", "-nogpulib", "-include", f"{ROOT}/fixtures/gpu.h", "--offload-new-driver", "-fgpu-rdc"]
+
+
+@dataclass
+class Link:
+    """A link, as the arguments that a user would give clang++."""
+
+    args: list[str]
+    # For a link of cubins alone, where nvlink and the host linker are all that must run.
+    has_floor: bool = True
+
+
+def run(*command: str | Path) -> bytes:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+
+
+def unit(index: int) -> str:
+    return f"unit{index:05}"
+
+
+def compile_once(name: str, source: str, *flags: str) -> Path:
+    output = Path(name).with_suffix(".o")
+    if not output.exists():
+        Path(name).write_text(source)
+        run("clang++", "-O2", "-w", *flags, "-c", name, "-o", output)
+    return output
+
+
+def copies(template: Path, count: int) -> list[str]:
+    data = template.read_bytes()
+    names = [f"{template.stem}-{index}.o" for index in range(count)]
+    for index, name in enumerate(names):
+        if not Path(name).exists():
+            Path(name).write_bytes(data.replace(MARK.encode(), unit(index).encode()))
+    return names
+
+
+def main_calling(prefix: str, count: int) -> str:
+    functions = [f"{prefix}_{unit(index)}" for index in range(count)]
+    source = "".join(f'extern "C" void {name}();\n' for name in functions)
+    source += "int main() {" + "".join(f"{name}();" for name in functions) + "}\n"
+    return str(compile_once(f"main-{prefix}-{count}.cpp", source))
+
+
+def kernel_source(kernels: int, steps: int, name: str = MARK) -> str:
+    """Kernels whose bodies all differ, as a library's do."""
+    source = f"__device__ float table_{name}[64];\n"
+    for kernel in range(kernels):
+        source += f"__global__ void kernel{kernel}_{name}(float *p, int n) {{\n  float a = p[n], b = p[n + 1];\n"
+        for step in range(steps):
+            mix = (kernel * 37 + step * 11) % 97
+            source += f"  a = a * {mix}.5f + p[n + {mix + step}] * b; b = b > a ? b - table_{name}[{mix % 64}] : a * b;\n"
+        source += "  p[n] = a + b;\n}\n"
+    launches = "".join(f"kernel{kernel}_{name}<<<1, 1>>>(0, 0);" for kernel in range(kernels))
+    return source + f'extern "C" void launch_{name}() {{ {launches} }}\n'
+
+
+def cuda(toolkit: Path, objects: int, gpus: list[str], tiny: bool = False, host_members: int = 0) -> Link:
+    flags = [f"--cuda-path={toolkit}", "--offload-new-driver", "-fgpu-rdc", f"--offload-arch={','.join(gpus)}"]
+    source = kernel_source(1, 1) if tiny else kernel_source(24, 43)
+    inputs = copies(compile_once(f"{'tiny' if tiny else 'full'}-{len(gpus)}-{gpus[-1]}.cu", source, *flags), objects)
+    if host_members:
+        # Without this hint LLVM leaves out device code that lives only in archives.
+        inputs = [*(f"-Wl,--should-extract={gpu}" for gpu in gpus), *archives(inputs, host_members)]
+    return Link([*flags, main_calling("launch", objects), *inputs, f"-L{toolkit}/lib64", "-lcudart"])
+
+
+def host_objects(count: int) -> list[str]:
+    source = "".join(f'extern "C" int host{n}_{MARK}(int x) {{ return x * {n + 2}; }}\n' for n in range(20))
+    return copies(compile_once("host.cpp", source), count)
+
+
+def archives(fat: list[str], host_members: int, count: int = 10) -> list[str]:
+    members = fat + host_objects(host_members)
+    names = [f"lib{len(members)}-{index}.a" for index in range(count)]
+    for index, name in enumerate(names):
+        if not Path(name).exists():
+            run("ar", "rcs", name, *members[index::count])
+    return names
+
+
+def openmp(objects: int) -> Link:
+    regions = "".join(f"#pragma omp target map(p[:64])\nfor (int i = 0; i < 64; i++) p[i] += i * {n}.5f;\n" for n in range(24))
+    template = compile_once("openmp.cpp", f'extern "C" void omp_{MARK}() {{ float p[64] = {{}};\n{regions}}}\n', *OPENMP)
+    return Link([*OPENMP, "-L/usr/lib/llvm-22/lib", main_calling("omp", objects), *copies(template, objects)], has_floor=False)
+
+
+def hip(objects: int) -> Link:
+    """Bitcode cannot be renamed in place, so each of these is compiled."""
+    gpus = "--offload-arch=gfx90a,gfx942,gfx1100"
+    inputs = [str(compile_once(f"hip-{index}.hip", kernel_source(8, 16, unit(index)), *HIP, gpus)) for index in range(objects)]
+    run("gcc", "-shared", "-fPIC", ROOT / "fixtures/recorder.c", "-o", "librecorder.so")
+    return Link(["--offload-link", main_calling("launch", objects), *inputs, "-L.", "-lrecorder"], has_floor=False)

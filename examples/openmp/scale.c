@@ -1,0 +1,5 @@
+#include "vector.h"
+
+double scale = 1;
+
+double scaled(double value) { return scale * value; }
