@@ -54,6 +54,7 @@ pub struct LinkLine {
     pub emulation: Option<String>,
     pub relocatable: bool,
     pub gc_sections: bool,
+    pub folds_all_functions: bool,
     pub fatal_warnings: bool,
     /// Symbols that the line itself makes undefined, such as with `-u`.
     pub roots: Vec<Vec<u8>>,
@@ -127,6 +128,7 @@ impl LinkLine {
             b"m" => self.emulation = Some(value.to_str_lossy().into_owned()),
             b"b" | b"format" => mode.raw_data = value == b"binary",
             b"u" | b"undefined" | b"require-defined" | b"e" | b"entry" => self.roots.push(value.to_vec()),
+            b"icf" => self.folds_all_functions = value == b"all",
             b"wrap" => self.wraps.push(value.to_vec()),
             b"dependency-file" => self.dependency_file = Some(path()),
             b"defsym" => {

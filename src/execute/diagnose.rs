@@ -7,6 +7,7 @@ use std::process::ExitStatus;
 use bstr::ByteSlice;
 use rustc_hash::FxHashSet;
 
+use crate::args::linker::LinkLine;
 use crate::format::Format;
 use crate::format::symbols::{self, State};
 use crate::input::load::Inputs;
@@ -62,7 +63,10 @@ fn undefined_symbols(link: &DeviceLink, output: &[u8]) -> Vec<String> {
 }
 
 /// After a failed host link: advice for each runtime that no input supplies.
-pub fn missing_runtimes(plan: &Plan, inputs: &Inputs) -> Vec<String> {
+pub fn missing_runtimes(plan: &Plan, inputs: &Inputs, line: &LinkLine) -> Vec<String> {
+    if line.relocatable {
+        return Vec::new();
+    }
     let is_defined = |function: &str| {
         let mut tables =
             inputs.objects.iter().flat_map(|object| symbols::read(&object.part.data).unwrap_or_default());

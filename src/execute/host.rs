@@ -53,6 +53,7 @@ fn seal(plan: &Plan, output: &Path) -> Result<()> {
                 format!("{}{}", table.section, registration.table_suffix.as_deref().unwrap_or_default());
             for index in editor.find(|elf, section| elf.is_named(section, table.section)) {
                 editor.rename(index, &name);
+                editor.retain(index);
             }
         }
     }

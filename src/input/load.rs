@@ -47,7 +47,7 @@ impl Object {
 pub enum Element {
     /// Linked whether needed or not.
     Object(ObjectId),
-    /// Linked only if needed: an archive's members, or an object after `--start-lib`.
+    /// Linked only if needed: an archive's members, or the objects after `--start-lib`.
     Lazy(Range<ObjectId>),
     Shared {
         id: ObjectId,
@@ -92,7 +92,8 @@ struct Loader<'a> {
     opened: FxHashMap<PathBuf, Opened>,
     parts: Vec<Part>,
     inputs: Inputs,
-    in_start_lib: bool,
+    /// The length of the sequence at a `--start-lib` that is still open.
+    start_lib: Option<usize>,
     script_depth: usize,
     scripts: usize,
 }
@@ -111,7 +112,7 @@ pub fn load(line: &LinkLine, linker: Option<&Linker>) -> Result<Inputs> {
         opened: FxHashMap::default(),
         parts: Vec::new(),
         inputs: Inputs::default(),
-        in_start_lib: false,
+        start_lib: None,
         script_depth: 0,
         scripts: 0,
     };
@@ -154,15 +155,8 @@ impl Loader<'_> {
             }
             Item::StartGroup => self.inputs.sequence.push(Element::StartGroup),
             Item::EndGroup => self.inputs.sequence.push(Element::EndGroup),
-            // The objects in between may refer to one another in any order, like an archive's.
-            Item::StartLib | Item::EndLib => {
-                self.in_start_lib = matches!(item, Item::StartLib);
-                self.inputs.sequence.push(if self.in_start_lib {
-                    Element::StartGroup
-                } else {
-                    Element::EndGroup
-                });
-            }
+            Item::StartLib => self.start_lib = Some(self.inputs.sequence.len()),
+            Item::EndLib => self.start_lib = None,
         }
         Ok(())
     }
@@ -240,8 +234,12 @@ impl Loader<'_> {
         }
         let Inputs { sequence, libraries, .. } = &mut self.inputs;
         match opened {
-            Opened::Object(id) if self.in_start_lib && !mode.whole_archive => {
-                sequence.push(Element::Lazy(id..id + 1))
+            Opened::Object(id) if self.start_lib.is_some() && !mode.whole_archive => {
+                let is_first = self.start_lib == Some(sequence.len());
+                match sequence.last_mut() {
+                    Some(Element::Lazy(members)) if !is_first && members.end == id => members.end += 1,
+                    _ => sequence.push(Element::Lazy(id..id + 1)),
+                }
             }
             Opened::Object(id) => sequence.push(Element::Object(id)),
             Opened::Archive(members) => {

@@ -184,6 +184,8 @@ fn registration(
     retained.dedup();
 
     let mut tables: Vec<Table> = users.into_iter().map(|(table, _)| table).collect();
+    let lacks_entries = tables.is_empty()
+        && !selection.taken.iter().any(|source| source.offload.tables.contains(&Table::SHARED));
     if tables.is_empty() {
         tables.push(Table::SHARED);
     }
@@ -191,5 +193,5 @@ fn registration(
         source.offload.tables.contains(&Table::SHARED) && may_be_for(source, &|other| other != kind)
     });
     let has_foreign_entries = has_foreign_entries && tables.contains(&Table::SHARED);
-    Ok(Registration { runtime, tables, has_foreign_entries, retained, table_suffix })
+    Ok(Registration { runtime, tables, lacks_entries, has_foreign_entries, retained, table_suffix })
 }

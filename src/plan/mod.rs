@@ -20,6 +20,7 @@ use crate::register::{Registration, Runtime};
 use crate::select::Selection;
 use crate::sys::process::Command;
 use crate::target::{Sm, Target};
+use crate::toolchain::linker::Flavor;
 use names::Names;
 use tools::Tools;
 
@@ -123,6 +124,12 @@ impl Plan {
                 .filter(|(index, _)| selection.inputs.package_args.binary_search(index).is_err())
                 .map(|(_, arg)| arg),
         );
+        // CUDA tells kernels apart by the addresses of host stubs that are otherwise identical.
+        // Folded, they would all launch the same kernel.
+        if line.folds_all_functions && bundles.iter().any(|bundle| bundle.runtime == Runtime::Cuda) {
+            // In mold `safe` does not undo an earlier `all`.
+            command.arg(if request.flavor() == Flavor::Mold { "--icf=none" } else { "--icf=safe" });
+        }
         let host = HostLink {
             triple: options.host_triple.clone().unwrap_or_else(|| host.triple()),
             command,

@@ -59,6 +59,8 @@ pub struct Registration {
     pub runtime: Runtime,
     /// The tables to walk. OpenMP's runtime takes exactly one.
     pub tables: Vec<Table>,
+    /// No object has entries, so the linker needs an empty section to define the bounds by.
+    pub lacks_entries: bool,
     /// Whether a table may also hold entries for another runtime.
     pub has_foreign_entries: bool,
     /// Entries to keep from `--gc-sections`, by their symbols.

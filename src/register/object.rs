@@ -60,9 +60,10 @@ pub fn write(registration: &Registration, program: &Program, payload: Rope) -> R
     let state = section(".bss", elf::SHT_NOBITS, WRITE, 8);
     let properties = section(".note.gnu.property", elf::SHT_NOTE, READ, 8);
     section(".note.GNU-stack", elf::SHT_PROGBITS, 0, 1);
-    // Empty, so that the linker defines the bounds even if no object has entries.
-    let tables: Vec<SectionId> =
-        registration.tables.iter().map(|table| section(table.section, elf::SHT_PROGBITS, WRITE, 8)).collect();
+    // Only then: mold does not merge sections whose flags differ, as the compiler's may from ours.
+    let empty_table = registration
+        .lacks_entries
+        .then(|| section(registration.tables[0].section, elf::SHT_PROGBITS, WRITE, 8));
 
     for (role, function) in ["register", "unregister"].into_iter().zip(&functions) {
         object.add_symbol(Symbol {
@@ -79,7 +80,8 @@ pub fn write(registration: &Registration, program: &Program, payload: Rope) -> R
 
     let mut builder =
         Builder { object, registration, text, images, descriptor, state, finalizer: functions[1].start };
-    builder.retain(&tables)?;
+    // A relocatable output keeps its table by a flag instead.
+    builder.retain(empty_table.filter(|_| registration.table_suffix.is_none()))?;
     builder.fill(text, code)?;
     builder.fill(frames, x86_64::unwind_tables(&functions))?;
     builder.fill(descriptor, words(&program.descriptor))?;
@@ -132,9 +134,9 @@ fn words(words: &[Word]) -> Code {
 impl Builder<'_> {
     /// Nothing refers to an entry, so `--gc-sections` may drop them all. Relocations that change
     /// no bytes make the constructor refer to each; every linker honours those.
-    fn retain(&mut self, tables: &[SectionId]) -> Result<()> {
+    fn retain(&mut self, empty_table: Option<SectionId>) -> Result<()> {
         let mut retained: Vec<SymbolId> =
-            tables.iter().map(|&table| self.object.section_symbol(table)).collect();
+            empty_table.iter().map(|&table| self.object.section_symbol(table)).collect();
         for name in &self.registration.retained {
             // Weak, so that it never takes a member out of an archive.
             retained

@@ -33,7 +33,7 @@ impl<'a> Expectation<'a> {
     /// What must change for the selection to agree with `output`; nothing, if it does.
     pub fn compare(&self, output: &[u8]) -> Result<Corrections> {
         let mut corrections = Corrections::new();
-        let Some(found) = Self::entries_in(output).context("cannot check the linker's output")? else {
+        let Some(found) = self.entries_in(output)? else {
             return Ok(corrections);
         };
 
@@ -75,18 +75,38 @@ impl<'a> Expectation<'a> {
     }
 
     /// None if the output has no section table to go by.
-    fn entries_in(output: &[u8]) -> Result<Option<FxHashSet<&[u8]>>> {
+    fn entries_in<'b>(&self, output: &'b [u8]) -> Result<Option<FxHashSet<&'b [u8]>>> {
+        const UNREADABLE: &str = "cannot check the linker's output";
         if Format::of(output) != Format::Elf {
             return Ok(None);
         }
-        let elf = Elf::parse(output)?;
-        let mut tables: Vec<Table> = entries::tables_of(&elf)?.into_iter().map(|(table, _)| table).collect();
-        tables.dedup();
+        let elf = Elf::parse(output).context(UNREADABLE)?;
         let mut found: FxHashSet<&[u8]> = FxHashSet::default();
-        for table in tables {
-            found.extend(entries::names(output, &table)?);
+        let mut seen: Vec<Table> = Vec::new();
+        for (table, _) in entries::tables_of(&elf).context(UNREADABLE)? {
+            if !seen.contains(&table) {
+                found.extend(entries::names(output, &table).context(UNREADABLE)?);
+                seen.push(table);
+            } else if !elf.is_relocatable() {
+                bail!(self.split_table(&table));
+            }
         }
         Ok((!elf.sections.is_empty()).then_some(found))
+    }
+
+    /// Only one of the parts would be registered.
+    fn split_table(&self, table: &Table) -> String {
+        let is_read_only = |data: &[u8]| {
+            Elf::parse(data).is_ok_and(|elf| {
+                elf.section_named(table.section).is_some_and(|section| !section.is_writable())
+            })
+        };
+        let parts = self.selection.taken.iter().map(|source| source.part);
+        let origins = name_some(parts.filter(|part| is_read_only(&part.data)).map(|part| &part.origin));
+        format!(
+            "the linker split {} in two, since it is read-only in only some objects; compile these with -fPIC, or use another linker: {origins}",
+            table.section
+        )
     }
 
     /// Names the objects in `corrections`, for a link that cannot be put right.

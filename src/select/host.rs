@@ -20,6 +20,7 @@ use crate::toolchain::linker::Flavor;
 enum Status {
     #[default]
     Unseen,
+    WeakUndefined,
     /// Wanted by an object, or by the command line.
     Undefined(Option<ObjectId>),
     Common,
@@ -29,8 +30,27 @@ enum Status {
 #[derive(Default)]
 struct Slot {
     status: Status,
+    is_referenced_by_object: bool,
     /// The files that define the symbol, in the order of the command line.
     definers: Vec<(ObjectId, State)>,
+}
+
+#[derive(Clone, Copy)]
+struct Reference<'a> {
+    name: &'a [u8],
+    by: Option<ObjectId>,
+    is_weak: bool,
+    from_shared: bool,
+}
+
+impl<'a> Reference<'a> {
+    fn from_line(name: &'a [u8]) -> Reference<'a> {
+        Reference { name, by: None, is_weak: false, from_shared: false }
+    }
+
+    fn reason(&self) -> Reason<'a> {
+        Reason::HostNeeds { symbol: self.name, by: self.by }
+    }
 }
 
 #[derive(Default)]
@@ -60,6 +80,8 @@ struct Resolver<'a, 'b> {
     is_offered: Vec<bool>,
     /// Objects that define a symbol which was undefined at some point.
     candidates: BTreeSet<ObjectId>,
+    /// While this grows, a group is searched again.
+    new_references: usize,
     /// `foo` to `__wrap_foo`, where some file defines that.
     wrappers: FxHashMap<&'a [u8], &'a [u8]>,
 }
@@ -123,7 +145,8 @@ impl<'a, 'b> Resolver<'a, 'b> {
                 slots.entry(symbol.name).or_default().definers.push((id, symbol.state));
             }
         }
-        for name in &line.defsyms {
+        // GNU ld and lld work these out only after they have searched the archives.
+        for name in line.defsyms.iter().filter(|_| matches!(flavor, Flavor::Gold | Flavor::Mold)) {
             slots.entry(name).or_default().status = Status::Defined(None);
         }
         let wrapper_of = |name: &'a Vec<u8>| {
@@ -140,6 +163,7 @@ impl<'a, 'b> Resolver<'a, 'b> {
             is_loaded: vec![false; symbols.len()],
             is_offered: vec![false; symbols.len()],
             candidates: BTreeSet::new(),
+            new_references: 0,
         }
     }
 
@@ -151,27 +175,31 @@ impl<'a, 'b> Resolver<'a, 'b> {
         self.prediction.slots.get(name).map_or(Status::Unseen, |slot| slot.status)
     }
 
-    /// The symbols that `id` needs, as `--wrap` redirects them.
-    fn references(&self, id: ObjectId) -> Vec<&'a [u8]> {
-        let wraps: &[Vec<u8>] = if self.is_shared(id) { &[] } else { self.wraps };
-        let is_wrapped = |name: &[u8]| wraps.iter().any(|wrapped| wrapped == name);
-        let mut names: Vec<&[u8]> = Vec::new();
-        for symbol in self.symbols[id].iter().filter(|symbol| symbol.state == State::Undefined) {
+    /// What `id` refers to, as `--wrap` redirects it.
+    fn references(&self, id: ObjectId) -> Vec<Reference<'a>> {
+        let from_shared = self.is_shared(id);
+        let is_wrapped = |name: &[u8]| !from_shared && self.wraps.iter().any(|wrapped| wrapped == name);
+        let mut references: Vec<Reference> = Vec::new();
+        for symbol in self.symbols[id].iter().filter(|symbol| !symbol.is_definition()) {
+            let to = |name: &'a [u8]| Reference {
+                name,
+                by: Some(id),
+                is_weak: symbol.state == State::WeakUndefined,
+                from_shared,
+            };
             if is_wrapped(symbol.name) {
-                // lld and mold redirect only after they have looked for the symbol as written.
-                names.extend(matches!(self.flavor, Flavor::Lld | Flavor::Mold).then_some(symbol.name));
-                names.extend(self.wrappers.get(symbol.name));
+                // lld redirects only after it has looked for the symbol as written.
+                references.extend((self.flavor == Flavor::Lld).then(|| to(symbol.name)));
+                references.extend(self.wrappers.get(symbol.name).copied().map(to));
             } else {
-                names.push(
-                    symbol
-                        .name
-                        .strip_prefix(b"__real_")
-                        .filter(|name| is_wrapped(name))
-                        .unwrap_or(symbol.name),
-                );
+                references.push(to(symbol
+                    .name
+                    .strip_prefix(b"__real_")
+                    .filter(|name| is_wrapped(name))
+                    .unwrap_or(symbol.name)));
             }
         }
-        names
+        references
     }
 
     /// Enters an object and its definitions. Returns false if it was already in.
@@ -199,17 +227,16 @@ impl<'a, 'b> Resolver<'a, 'b> {
 
     /// GNU ld, gold and lld: one pass over the line, taking members for what is undefined so far.
     fn resolve_in_order(&mut self, line: &'a LinkLine) {
-        self.require(line.roots.iter().map(|name| (&name[..], None)).collect());
-        let mut groups: Vec<usize> = Vec::new();
+        self.require(line.roots.iter().map(|name| Reference::from_line(name)).collect());
+        let mut groups: Vec<(usize, usize)> = Vec::new();
         let sequence = &self.inputs.sequence;
         for (position, element) in sequence.iter().enumerate() {
             match element {
-                Element::StartGroup => groups.push(position),
+                Element::StartGroup => groups.push((position, self.new_references)),
                 Element::EndGroup => {
-                    let group = &sequence[groups.pop().unwrap_or(position)..position];
-                    let mut count = usize::MAX;
-                    while std::mem::replace(&mut count, self.prediction.taken.len()) != count {
-                        group.iter().for_each(|element| self.visit(element));
+                    let Some((start, mut before)) = groups.pop() else { continue };
+                    while std::mem::replace(&mut before, self.new_references) != before {
+                        sequence[start..position].iter().for_each(|element| self.visit(element));
                     }
                 }
                 _ => self.visit(element),
@@ -222,38 +249,68 @@ impl<'a, 'b> Resolver<'a, 'b> {
             Element::Object(id) => self.load(*id, Reason::Named),
             // GNU ld forgets a library that nothing needs at its place on the line.
             Element::Shared { id, as_needed: true }
-                if self.flavor == Flavor::Bfd && self.need_for(*id).is_none() => {}
+                if self.flavor == Flavor::Bfd && !self.is_wanted_by_a_file(*id) => {}
             Element::Shared { id, .. } => self.load(*id, Reason::Named),
             Element::Lazy(members) => self.search(members.clone()),
-            Element::Undefined(name) => self.require(vec![(name, None)]),
+            Element::Undefined(name) => self.require(vec![Reference::from_line(name)]),
             Element::StartGroup | Element::EndGroup => {}
         }
     }
 
     fn load(&mut self, id: ObjectId, reason: Reason<'a>) {
+        // lld reads a shared library's symbols in their order, and its references come first.
+        if self.flavor == Flavor::Lld && self.is_shared(id) {
+            self.require(self.references(id));
+        }
         if self.admit(id, reason) {
-            self.require(self.references(id).into_iter().map(|name| (name, Some(id))).collect());
+            self.require(self.references(id));
         }
     }
 
     /// Marks symbols as undefined. lld takes them at once from any archive that it has passed.
-    fn require(&mut self, mut wanted: Vec<(&'a [u8], Option<ObjectId>)>) {
-        wanted.reverse();
-        while let Some((symbol, by)) = wanted.pop() {
-            let slot = self.prediction.slots.entry(symbol).or_default();
-            if slot.status != Status::Unseen {
+    fn require(&mut self, mut references: Vec<Reference<'a>>) {
+        references.reverse();
+        while let Some(reference) = references.pop() {
+            let Reference { name, by, is_weak, from_shared } = reference;
+            let slot = self.prediction.slots.entry(name).or_default();
+            // The linkers differ in when a later reference changes whether a symbol is weak.
+            let decides = match (slot.status, self.flavor) {
+                (Status::Defined(_) | Status::Common, _) => continue,
+                (Status::Unseen, _) => true,
+                (_, Flavor::Bfd) => !is_weak,
+                (_, Flavor::Gold) => !is_weak && !from_shared,
+                _ => !from_shared && (!is_weak || !slot.is_referenced_by_object),
+            };
+            let is_news = match self.flavor {
+                Flavor::Gold => !from_shared && !slot.is_referenced_by_object,
+                _ => decides,
+            };
+            self.new_references += usize::from(is_news);
+            slot.is_referenced_by_object |= !from_shared;
+            if is_weak {
+                slot.status = if decides { Status::WeakUndefined } else { slot.status };
                 continue;
             }
-            slot.status = Status::Undefined(by);
+            if matches!(slot.status, Status::Undefined(Some(_))) {
+                continue;
+            }
             let mut definers = slot.definers.iter().map(|&(id, _)| id);
-            self.candidates.extend(definers.clone());
+            if decides {
+                slot.status = Status::Undefined(by);
+                self.candidates.extend(definers.clone());
+            }
             if self.flavor == Flavor::Lld
                 && let Some(id) = definers.find(|&id| self.is_offered[id])
-                && self.admit(id, Reason::HostNeeds { symbol, by })
+                && self.admit(id, reference.reason())
             {
-                wanted.extend(self.references(id).into_iter().rev().map(|name| (name, Some(id))));
+                references.extend(self.references(id).into_iter().rev());
             }
         }
+    }
+
+    fn is_wanted_by_a_file(&self, id: ObjectId) -> bool {
+        let mut definitions = self.symbols[id].iter().filter(|symbol| symbol.is_definition());
+        definitions.any(|symbol| matches!(self.status(symbol.name), Status::Undefined(Some(_))))
     }
 
     fn need_for(&self, id: ObjectId) -> Option<Reason<'a>> {
@@ -305,25 +362,33 @@ impl<'a, 'b> Resolver<'a, 'b> {
             self.corrections.iter().filter(|(_, is_taken)| **is_taken).map(|(&id, _)| (id, Reason::Observed)),
         );
         pending.reverse();
-        let mut wanted: Vec<(&[u8], Option<ObjectId>)> =
-            line.roots.iter().map(|name| (&name[..], None)).collect();
+        let mut wanted: Vec<Reference> = line.roots.iter().map(|name| Reference::from_line(name)).collect();
         for element in &self.inputs.sequence {
             match element {
                 Element::Shared { id, as_needed: false } => pending.insert(0, (*id, Reason::Named)),
-                Element::Undefined(name) => wanted.push((name, None)),
+                Element::Undefined(name) => wanted.push(Reference::from_line(name)),
                 _ => {}
             }
         }
         loop {
             if let Some((id, reason)) = pending.pop() {
                 if self.admit(id, reason) {
-                    wanted.extend(self.references(id).into_iter().map(|name| (name, Some(id))));
+                    // A shared library's weak references take members too.
+                    wanted.extend(
+                        self.references(id)
+                            .into_iter()
+                            .filter(|reference| reference.from_shared || !reference.is_weak),
+                    );
                 }
-            } else if let Some((symbol, by)) = wanted.pop() {
-                let slot =
-                    self.prediction.slots.get(symbol).filter(|slot| slot.status != Status::Defined(None));
-                let best = slot.and_then(|slot| slot.definers.iter().min_by_key(rank));
-                pending.extend(best.map(|&(id, _)| (id, Reason::HostNeeds { symbol, by })));
+            } else if let Some(reference) = wanted.pop() {
+                let slot = self
+                    .prediction
+                    .slots
+                    .get(reference.name)
+                    .filter(|slot| slot.status != Status::Defined(None));
+                let best = slot.and_then(|slot| slot.definers.iter().min_by_key(rank)).map(|&(id, _)| id);
+                let best = best.filter(|&id| !(reference.from_shared && self.is_shared(id)));
+                pending.extend(best.map(|id| (id, reference.reason())));
             } else {
                 break;
             }

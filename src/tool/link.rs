@@ -84,7 +84,7 @@ fn link(request: &Request, inputs: &Inputs, args: &[OsString]) -> Result<u8> {
         match code? {
             0 => {}
             code => {
-                execute::missing_runtimes(&plan, inputs)
+                execute::missing_runtimes(&plan, inputs, &request.line)
                     .iter()
                     .for_each(|advice| report::message(WRAPPER_PROGRAM, "note", advice));
                 return Ok(code);

@@ -143,3 +143,11 @@ pub fn assert_contains(text: &str, expected: &[&str]) {
         assert!(text.contains(part), "no {part:?} in:\n{text}");
     }
 }
+
+/// The first block of code in `language` after `heading`, in a page of the docs.
+pub fn code_block(page: &str, heading: &str, language: &str) -> String {
+    let text = fs::read_to_string(Path::new(ROOT).join(page)).unwrap();
+    let after = |text: &str, marker: String| text.split_once(&marker).unwrap().1.to_owned();
+    let block = after(&after(&text, format!("\n{heading}\n")), format!("```{language}\n"));
+    block.split_once("```").unwrap().0.to_owned()
+}

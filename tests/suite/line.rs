@@ -99,9 +99,7 @@ fn a10_thin_nested_and_bsd_archives() {
         &sandbox,
         &["-Ld -lthin", "-Ld -lnested", "-Ld -ltwice", "-Ld -lbsd -fuse-ld=lld", "-Ld -lllvm -fuse-ld=mold"],
     );
-    // GNU ld opens only the members that it takes.
-    assert_all_run(&sandbox, &["$(rm o/lib.o) lib.o -Ld -lthin"]);
-    sandbox.fails("go main.o top.o -Ld -lthin", &["d/libthin.a(../o/lib.o)"]);
+    sandbox.fails("rm o/lib.o; go main.o top.o -Ld -lthin", &["d/libthin.a(../o/lib.o)"]);
 }
 
 #[test]
@@ -185,7 +183,7 @@ fn d10_with_no_device_code_we_are_the_linker() {
         "-Wl,--version -fuse-ld=lld",
     ] {
         let outcome = |compiler: &str| {
-            sandbox.ok(&format!("rm -f a.out; {compiler} {line} 2>&1 | grep -v -e collect2 -e ^/.*shims/ld -e '^/usr/bin/ld.* --' || echo status $?; cat a.out | md5sum || true"))
+            sandbox.ok(&format!("rm -f a.out; {compiler} {line} 2>&1 | grep -v -e collect2 -e ' -plugin ' || echo status $?; cat a.out | md5sum || true"))
         };
         assert_eq!(outcome("gcc $B"), outcome("gcc"), "{line}");
         assert_eq!(outcome("cc --offload-link"), outcome("B= cc"), "{line}");

@@ -1,11 +1,14 @@
 //! Tests against the real compilers, linkers and runtimes. `scripts/test` installs them.
 
+mod build_systems;
 mod cuda;
+mod damage;
 mod embed;
 mod harness;
 mod hip;
 mod layers;
 mod line;
+mod manual;
 mod members;
 mod openmp;
 mod outputs;

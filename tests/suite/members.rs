@@ -135,7 +135,12 @@ fn options_that_make_symbols_undefined_take_members() {
         ("main.o -Wl,--require-defined=two", "_Z4konev _Z4ktwov"),
         ("main.o extern.ld", "_Z4konev _Z4ktwov"),
         ("main.o ./libshared.so", "_Z4konev _Z4ktwov"),
-        ("main.o -Wl,--defsym=one=two", "_Z4ktwov"),
+        ("main.o -Wl,--defsym=one=two", "_Z4konev _Z4ktwov"),
+        ("main.o -Wl,--defsym=one=two -fuse-ld=lld", "_Z4konev _Z4ktwov"),
+        ("main.o -Wl,--defsym=one=two -fuse-ld=mold", "_Z4ktwov"),
+        ("main.o -Wl,--wrap=one -fuse-ld=gold", "_Z11k__wrap_onev"),
+        ("main.o -Wl,--wrap=one -fuse-ld=lld", "_Z11k__wrap_onev _Z4konev"),
+        ("main.o -Wl,--wrap=one -fuse-ld=mold", "_Z11k__wrap_onev"),
         ("main.o -Wl,--wrap=one", "_Z11k__wrap_onev"),
         ("gcc-lto.o", "_Z4konev"),
     ] {
@@ -152,10 +157,10 @@ fn a_wrong_prediction_is_put_right_or_refused() {
     let sandbox = Sandbox::new(
         r#"kern lib 7; kern other 8; kern top 1; mainc top lib; occ *.c; ar rcs libk.a lib.o other.o
         linker() { printf '#!/bin/bash\nexec /usr/bin/ld %s\n' "$2" > $1; chmod +x $1; }
-        linker takes-more '-u other "$@"'; linker takes-less '"${@/--undefined=other/-O1}"'; linker sees-more '"$@" other.o'"#,
+        linker takes-more '-u other "$@"'; linker takes-less '"${@/--undefined=other/-O1}"'; linker sees-more '"${@/--eh-frame-hdr/$([[ $* = *-shared* ]] && echo -O1 || echo other.o)}"'"#,
     );
     // Each of these linkers acts on more, or less, than the line that we see.
-    let images = "fatlink-pack app --image=file=image; llvm-nm -D image | grep -o '_[a-z]*_l[0-9]' | cut -d_ -f2 | sort | xargs";
+    let images = "fatlink-pack app --image=file=image; llvm-nm -D image | grep -o '_[a-z]*_l[0-9]' | cut -d_ -f2 | sort -u | xargs";
     sandbox.prints(
         &format!("go --ld-path=./takes-more main.o top.o libk.a; {images}"),
         "top=1 lib=7\nlib other top",

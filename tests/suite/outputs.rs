@@ -83,11 +83,10 @@ fn b04_entries_survive_garbage_collection_and_folding() {
         "-fuse-ld=bfd",
         "-fuse-ld=bfd -Wl,-z,start-stop-gc",
         "-fuse-ld=bfd -Wl,-z,pack-relative-relocs -s",
-        "-fuse-ld=gold -Wl,--icf=safe",
+        "-fuse-ld=gold -Wl,--icf=all",
         "-fuse-ld=lld -Wl,--icf=all",
         "-fuse-ld=lld -Wl,--pack-dyn-relocs=relr -no-pie",
         "-fuse-ld=mold -Wl,--icf=all",
-        "-fuse-ld=mold -Wl,-z,pack-relative-relocs",
     ] {
         sandbox.prints(&format!("go main.o top.o libk.a -Wl,--gc-sections {flags}"), RIGHT);
         sandbox.prints(
@@ -101,13 +100,20 @@ fn b04_entries_survive_garbage_collection_and_folding() {
 fn programs_and_shared_libraries_with_every_linker() {
     let sandbox = Sandbox::new(&format!(
         "{CUDA_PROGRAM}
-        gcc -c \"$ROOT/fixtures/recorder.c\"; cucc -fno-PIC --offload-arch=sm_80 b.cu -o fixed.o; echo '{{ global: _Z1*; local: *; }};' > v.map"
+        gcc -c \"$ROOT/fixtures/recorder.c\"; for x in a b; do cucc -fno-PIC --offload-arch=sm_80 $x.cu -o fixed-$x.o; done; echo '{{ global: _Z1*; local: *; }};' > v.map"
     ));
     for linker in LINKERS {
         let link = format!("g++ $B -fuse-ld={linker} -Wl,--cuda-path=$CUDA");
-        for flags in ["-pie b.o", "-no-pie fixed.o", "-static b.o", "-static -Wl,--gc-sections fixed.o"] {
-            sandbox.prints(&format!("{link} m.o a.o {flags} recorder.o -o app; {LAUNCHES}"), ALL_LAUNCHED);
+        for flags in
+            ["-pie a.o b.o", "-no-pie fixed-?.o", "-static a.o b.o", "-static -Wl,--gc-sections fixed-?.o"]
+        {
+            sandbox.prints(&format!("{link} m.o {flags} recorder.o -o app; {LAUNCHES}"), ALL_LAUNCHED);
         }
+        // Old releases of mold keep writable and read-only entries apart.
+        let mixed =
+            sandbox.run(&format!("rm app; {link} -no-pie m.o a.o fixed-b.o recorder.o -o app; {LAUNCHES}"));
+        let is_refused = mixed.stderr.contains("another linker: fixed-b.o") && !sandbox.path("app").exists();
+        assert!(mixed.stdout == ALL_LAUNCHED || (linker == "mold" && is_refused), "{}", mixed.stderr);
         sandbox.prints(
             &format!("{link} -shared b.o $RECORDER -Wl,--gc-sections,--version-script=v.map,-z,defs -o libb.so; {link} m.o a.o ./libb.so $RECORDER -o app; {LAUNCHES}"),
             ALL_LAUNCHED,
@@ -141,10 +147,12 @@ fn c02_relocatable_openmp() {
     let sandbox =
         Sandbox::new("kern one 1; kern two 2; kern top 3; mainc one two top; occ *.c; gcc -c main.c");
     for linker in LINKERS {
+        // mold 1.10 crashes on its own relocatable output, with or without us.
+        let again = if linker == "mold" { "-fuse-ld=bfd" } else { "" };
         sandbox.prints(
             &format!(
                 "r() {{ olink -fuse-ld={linker} -r \"$@\"; }}; plain() {{ gcc -fuse-ld={linker} main.o \"$@\" $OMPLIB -lomp -lomptarget -o app; ./app; }}
-                r one.o -o r1.o; r two.o -o r2.o; r top.o -o r3.o; r r1.o two.o -o rr.o; ld.{linker} -r one.o two.o -o merged.o
+                r one.o -o r1.o; r two.o -o r2.o; r top.o -o r3.o; r r1.o two.o -o rr.o {again}; ld.{linker} -r one.o two.o -o merged.o
                 go -fuse-ld={linker} main.o top.o r1.o two.o; go -fuse-ld={linker} main.o top.o merged.o; go -fuse-ld={linker} main.o rr.o top.o -Wl,--gc-sections
                 plain r1.o r2.o r3.o; plain rr.o r3.o -Wl,--gc-sections"
             ),

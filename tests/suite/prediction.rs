@@ -72,10 +72,10 @@ fn graph(random: &mut Rng) -> (String, String) {
     (script, items.join(" "))
 }
 
-fn numbers_after(text: &str, marker: &str) -> BTreeSet<usize> {
-    text.split(marker)
-        .skip(1)
-        .filter_map(|rest| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok())
+/// The N of each `fN.o` in the text.
+fn objects_in(text: &str) -> BTreeSet<usize> {
+    text.split(['(', ')', ':', ' ', '\n'])
+        .filter_map(|word| word.strip_prefix('f')?.strip_suffix(".o")?.parse().ok())
         .collect()
 }
 
@@ -99,9 +99,12 @@ fn check(linker: &str) {
             echo ===; $SHIMS/ld.{linker} -shared {line} --print-selection --dry-run 2>&1 | grep ^taken | cut -d' ' -f2"
         ));
         let (theirs, ours) = output.split_once("===").unwrap();
-        let [theirs, ours] =
-            [theirs, ours].map(|text| numbers_after(&text.replace("(f", " f").replace("\nf", " f"), " f"));
-        assert_eq!(ours, theirs, "seed {seed}: ld.{linker} {line}\n{script}");
+        assert_eq!(
+            objects_in(ours),
+            objects_in(theirs),
+            "seed {seed}: ld.{linker} {line}\n{script}{}",
+            sandbox.ok("for o in f*.o; do echo $o $(nm -g $o | cut -c18- | tr -d ' '); done")
+        );
         members_taken += output.matches(".a(").count();
     }
     assert!(members_taken > 2 * seeds as usize, "the graphs hardly use their archives");

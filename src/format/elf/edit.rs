@@ -12,10 +12,12 @@ use crate::bytes::{Bytes, Rope};
 
 /// File offsets of a relocatable object need no more than this, whatever a section asks of memory.
 const MAX_FILE_ALIGNMENT: u64 = 4096;
+const OS_ABI_FIELD: usize = 7;
 
 pub struct Editor<'a> {
     pub elf: Elf<'a>,
     contents: Vec<Rope>,
+    uses_gnu_extensions: bool,
 }
 
 impl<'a> Editor<'a> {
@@ -30,7 +32,7 @@ impl<'a> Editor<'a> {
             .collect::<Result<_>>()?;
         let total: u64 = contents.iter().map(Rope::len).sum();
         ensure!(total <= data.len() as u64, "damaged ELF file: its sections overlap");
-        Ok(Editor { elf, contents })
+        Ok(Editor { elf, contents, uses_gnu_extensions: false })
     }
 
     /// The indices of the sections that satisfy `wanted`.
@@ -59,6 +61,12 @@ impl<'a> Editor<'a> {
 
     pub fn rename(&mut self, index: usize, name: &str) {
         self.elf.sections[index].name = self.intern(name);
+    }
+
+    /// Keeps the section from a later link's `--gc-sections`.
+    pub fn retain(&mut self, index: usize) {
+        self.elf.sections[index].flags.0 |= elf::SHF_GNU_RETAIN.0;
+        self.uses_gnu_extensions = true;
     }
 
     /// Drops the contents, leaving the inactive header that ELF provides for the purpose.
@@ -110,6 +118,9 @@ impl<'a> Editor<'a> {
         self.elf.sections[0].size = if short_count.is_some() { 0 } else { count as u64 };
 
         let mut header = self.elf.data[..header_size as usize].to_vec();
+        if self.uses_gnu_extensions && header[OS_ABI_FIELD] == 0 {
+            header[OS_ABI_FIELD] = elf::ELFOSABI_GNU.0;
+        }
         let (offset_field, count_field) = if self.elf.is_64 { (40, 60) } else { (32, 48) };
         let mut encoded = Vec::new();
         self.put_word(&mut encoded, table_offset);

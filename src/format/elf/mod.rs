@@ -29,6 +29,10 @@ impl Section {
         self.flags.0 & elf::SHF_ALLOC.0 != 0
     }
 
+    pub fn is_writable(&self) -> bool {
+        self.flags.0 & elf::SHF_WRITE.0 != 0
+    }
+
     fn has_data(&self) -> bool {
         self.kind != elf::SHT_NOBITS && self.kind != elf::SHT_NULL
     }
