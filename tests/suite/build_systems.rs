@@ -25,13 +25,15 @@ fn d01_cmake_with_openmp() {
     let whole = "add_executable(whole main.c top.c)\ntarget_link_libraries(whole \"$<LINK_LIBRARY:WHOLE_ARCHIVE,k>\")\n";
     sandbox.write("CMakeLists.txt", recipe("## CMake: OpenMP", "cmake") + whole);
     sandbox.ok(&recipe("## CMake: OpenMP", "sh"));
-    for linker in ["", "-fuse-ld=lld"] {
-        let output = sandbox.ok(&format!(
-            "cmake -B build -DCMAKE_EXE_LINKER_FLAGS=\"$OMPLIB {linker}\" > /dev/null; ninja -C build > /dev/null
-            build/app; build/whole; ninja -C build | tail -1"
-        ));
-        assert_eq!(output, format!("{RIGHT}\n{RIGHT}\nninja: no work to do."));
-    }
+    let check = "build/app; build/whole; ninja -C build | tail -1";
+    let expected = format!("{RIGHT}\n{RIGHT}\nninja: no work to do.");
+    sandbox.prints(check, &expected);
+    // With lld, CMake has the linker write a dependency file.
+    sandbox.ok(&format!(
+        "rm -r build; {}",
+        recipe("## CMake: OpenMP", "sh").replace("LINKER_FLAGS=", "LINKER_FLAGS='-fuse-ld=lld '")
+    ));
+    sandbox.prints(check, &expected);
     assert_contains(&sandbox.ok("ninja -C build -t deps app"), &["libk.a"]);
 }
 
