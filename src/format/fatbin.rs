@@ -1,24 +1,184 @@
 //! NVIDIA's fat binary: the container from which the CUDA runtime picks an image for the GPU.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::cubin::Cubin;
-use super::fields::Put;
+use super::fields::{Fields, Put};
+use super::sequence::read_each;
+use super::stored::{Method, Stored};
 use crate::bytes::{Bytes, Rope};
 use crate::target::{Sm, SmVariant};
 
 pub const MAGIC: [u8; 4] = 0xBA55_ED50_u32.to_le_bytes();
+/// The host section of containers that the runtime loads.
+pub const SECTION: &str = ".nv_fatbin";
+/// The host section of containers that are input to a device link.
+pub const RELOCATABLE_SECTION: &str = "__nv_relfatbin";
+pub const ALIGNMENT: u64 = 8;
 
-const KIND_CUBIN: u16 = 2;
+const VERSION: u16 = 1;
+const HEADER_SIZE: u16 = 16;
 const ENTRY_HEADER_SIZE: usize = 64;
 
 const FLAG_64_BIT: u64 = 0x1;
+const FLAG_DEBUG: u64 = 0x2;
 const FLAG_LINUX: u64 = 0x10;
 const FLAG_LZ4: u64 = 0x2000;
 const FLAG_ZSTD: u64 = 0x8000;
+/// Scrambling, and two methods of compression that no public tool writes.
+const FLAGS_OPAQUE: u64 = 0x1_5000;
 const FLAG_SPECIFIC: u64 = 0x10_0000;
 const FLAG_FAMILY: u64 = 0x20_0000;
 const FLAG_COMPAT: u64 = 0x100_0000;
+
+/// What an entry holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kind(pub u16);
+
+impl Kind {
+    pub const PTX: Kind = Kind(0x1);
+    pub const CUBIN: Kind = Kind(0x2);
+    pub const LTO_IR: Kind = Kind(0x8);
+    pub const RELOCATABLE_PTX: Kind = Kind(0x40);
+    pub const TILE_IR: Kind = Kind(0x80);
+
+    pub fn is_ptx(self) -> bool {
+        self == Kind::PTX || self == Kind::RELOCATABLE_PTX
+    }
+}
+
+/// The images of one translation unit, or of one device link.
+#[derive(Clone)]
+pub struct Container {
+    /// All of it, from the magic number on.
+    pub bytes: Bytes,
+    pub entries: Vec<Entry>,
+}
+
+#[derive(Clone)]
+pub struct Entry {
+    /// Header and payload, as [`container`] takes them.
+    pub bytes: Bytes,
+    pub kind: Kind,
+    pub sm: Sm,
+    pub flags: u64,
+    /// Often the name of the source file; empty if there is none.
+    pub identifier: Bytes,
+    pub payload: Stored,
+}
+
+impl Entry {
+    pub fn has_debug_info(&self) -> bool {
+        self.flags & FLAG_DEBUG != 0
+    }
+
+    /// The image: decompressed, up to [`super::stored::MAX_EXPANDED_SIZE`], and without padding.
+    pub fn image(&self) -> Result<Bytes> {
+        let padded = self.payload.expand()?;
+        Ok(padded.share(self.unpadded(&padded)))
+    }
+
+    /// The size of [`Entry::image`], without decompressing it.
+    pub fn image_size(&self) -> u64 {
+        match self.payload.method {
+            Method::Plain => self.unpadded(&self.payload.bytes).len() as u64,
+            _ => self.payload.size.saturating_sub(self.kind.is_ptx().into()),
+        }
+    }
+
+    fn unpadded<'a>(&self, payload: &'a [u8]) -> &'a [u8] {
+        let end = if self.kind.is_ptx() {
+            payload.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)
+        } else {
+            let is_padding = |&end: &usize| end.next_multiple_of(ALIGNMENT as usize) == payload.len();
+            let end = super::elf::end_of_tables(payload).filter(|&end| end <= payload.len());
+            end.filter(is_padding).unwrap_or(payload.len())
+        };
+        &payload[..end]
+    }
+}
+
+/// Reads containers that lie back to back, or with zero fill between them. Nothing is decompressed.
+pub fn read(data: &Bytes) -> Result<Vec<Container>> {
+    read_each(data, "fat binary", |rest| {
+        let container = read_container(rest)?;
+        Ok((container.bytes.len(), container))
+    })
+}
+
+/// Finds the containers among other data, by their header and by entries that add up.
+pub fn search(data: &Bytes) -> Vec<Container> {
+    let header = [&MAGIC[..], &VERSION.to_le_bytes(), &HEADER_SIZE.to_le_bytes()].concat();
+    let mut found: Vec<Container> = Vec::new();
+    let mut end: usize = 0;
+    for offset in memchr::memmem::find_iter(data, &header) {
+        if offset >= end
+            && let Ok(container) = read_container(&data.share(&data[offset..]))
+            && !container.entries.is_empty()
+        {
+            end = offset + container.bytes.len();
+            found.push(container);
+        }
+    }
+    found
+}
+
+fn read_container(data: &Bytes) -> Result<Container> {
+    let header = Fields(data);
+    let magic = header.slice(0, 4, "magic number")?;
+    ensure!(magic == MAGIC, "magic number is {magic:02x?}, not {MAGIC:02x?}");
+    let version = header.u16(4, "version")?;
+    ensure!(version == VERSION, "version is {version}; fatlink reads version {VERSION}");
+    let header_size = header.u16(6, "header size")?;
+    ensure!(header_size >= HEADER_SIZE, "header size is {header_size}, less than {HEADER_SIZE}");
+    let mut rest = header.slice(header_size.into(), header.u64(8, "size")?, "the list of entries")?;
+    let bytes = data.share(&data[..usize::from(header_size) + rest.len()]);
+    let mut entries: Vec<Entry> = Vec::new();
+    while !rest.is_empty() {
+        let entry = read_entry(data, Fields(rest)).with_context(|| format!("entry {}", entries.len() + 1))?;
+        rest = &rest[entry.bytes.len()..];
+        entries.push(entry);
+    }
+    Ok(Container { bytes, entries })
+}
+
+fn read_entry(data: &Bytes, rest: Fields) -> Result<Entry> {
+    let header_size = u64::from(rest.u32(4, "header size")?);
+    ensure!(
+        header_size >= ENTRY_HEADER_SIZE as u64,
+        "header size is {header_size}, less than {ENTRY_HEADER_SIZE}"
+    );
+    let header = Fields(rest.slice(0, header_size, "header")?);
+    let padded = rest.slice(header_size, header.u64(8, "payload size")?, "payload")?;
+    let flags = header.u64(40, "flags")?;
+    let compressed = |method: Method| -> Result<Stored> {
+        let bytes =
+            Fields(padded).slice(0, header.u32(16, "compressed size")?.into(), "compressed payload")?;
+        Ok(Stored { method, bytes: data.share(bytes), size: header.u64(56, "decompressed size")? })
+    };
+    let payload = match flags {
+        _ if flags & FLAGS_OPAQUE != 0 => {
+            Stored { method: Method::Opaque, ..Stored::plain(data.share(padded)) }
+        }
+        _ if flags & FLAG_LZ4 != 0 => compressed(Method::Lz4)?,
+        _ if flags & FLAG_ZSTD != 0 => compressed(Method::Zstd)?,
+        _ => Stored::plain(data.share(padded)),
+    };
+    let variant = match flags {
+        _ if flags & FLAG_SPECIFIC != 0 => SmVariant::Specific,
+        _ if flags & FLAG_FAMILY != 0 => SmVariant::Family,
+        _ => SmVariant::Plain,
+    };
+    let (name_offset, name_size) = (header.u32(32, "identifier offset")?, header.u32(36, "identifier size")?);
+    Ok(Entry {
+        bytes: data.share(&rest.0[..header.0.len() + padded.len()]),
+        kind: Kind(header.u16(0, "kind")?),
+        sm: Sm { number: header.u32(28, "architecture")?, variant },
+        flags,
+        identifier: data.share(rest.slice(name_offset.into(), name_size.into(), "identifier")?),
+        payload,
+    })
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Codec {
@@ -84,7 +244,7 @@ pub fn cubin_entry(image: &Bytes, sm: Sm, compression: Compression) -> Result<Ro
     };
 
     let mut header: Vec<u8> = Vec::new();
-    header.put_u16(KIND_CUBIN);
+    header.put_u16(Kind::CUBIN.0);
     header.put_u16(0x0101);
     header.put_u32((ENTRY_HEADER_SIZE + options.len()) as u32);
     header.put_u64(payload.len().next_multiple_of(8) as u64);
@@ -107,8 +267,8 @@ pub fn cubin_entry(image: &Bytes, sm: Sm, compression: Compression) -> Result<Ro
 
 pub fn container(entries: Vec<Rope>) -> Rope {
     let mut header = MAGIC.to_vec();
-    header.put_u16(1);
-    header.put_u16(16);
+    header.put_u16(VERSION);
+    header.put_u16(HEADER_SIZE);
     header.put_u64(entries.iter().map(Rope::len).sum());
     let mut container = Rope::from(header);
     entries.into_iter().for_each(|entry| container.append(entry));

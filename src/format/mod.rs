@@ -14,6 +14,8 @@ mod identify;
 pub mod package;
 pub mod response;
 pub mod script;
+mod sequence;
+pub mod stored;
 pub mod symbols;
 
 pub use identify::Format;

@@ -131,6 +131,16 @@ pub fn machine(data: &[u8]) -> Option<Machine> {
     header_field(data, 18).map(Machine)
 }
 
+/// Where the later of the section table and the segment table ends, in a 64-bit file of either GPU vendor.
+pub fn end_of_tables(data: &[u8]) -> Option<usize> {
+    let header = elf::FileHeader64::<Endianness>::parse(data).ok()?;
+    let endian = header.endian().ok()?;
+    let end = |offset: u64, count: u16, size: u16| offset.checked_add(u64::from(count) * u64::from(size));
+    let sections = end(header.e_shoff(endian), header.e_shnum(endian), header.e_shentsize(endian))?;
+    let segments = end(header.e_phoff(endian), header.e_phnum(endian), header.e_phentsize(endian))?;
+    usize::try_from(sections.max(segments)).ok()
+}
+
 pub fn is_shared(data: &[u8]) -> bool {
     file_type(data) == Some(elf::ET_DYN)
 }
