@@ -26,4 +26,6 @@ mod plan;
 
 mod execute;
 
+mod inspect;
+
 pub mod tool;

@@ -185,7 +185,6 @@ impl Target {
     /// The one compatibility rule: whether code built for `self` may go into an image for `gpu`,
     /// and if so how loose the fit is. Zero is an exact fit.
     pub fn distance_to(&self, gpu: &Target) -> Option<u32> {
-        const GENERIC: u32 = 1000;
         if self.processor() != gpu.processor() {
             return None;
         }
@@ -201,6 +200,62 @@ impl Target {
             Family::Spirv | Family::Cpu => None,
         }
     }
+}
+
+/// How ready code is to run, the readiest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Form {
+    /// Machine code, or what a link turns into machine code for the same target.
+    Machine,
+    /// PTX and its like, which the driver compiles for the GPU at hand.
+    Portable,
+}
+
+impl Target {
+    /// The same rule, for a real GPU in place of a link's target: whether this code runs there,
+    /// and how many steps older than the GPU it is. A GPU has all the `a` and `f` features of its
+    /// number, takes portable code from earlier generations, and runs AMD's generic targets.
+    pub fn runs_on(&self, form: Form, gpu: &Target) -> Option<u32> {
+        match (self.family()?, gpu.family()?) {
+            (Family::Nvidia, Family::Nvidia) if !self.is_generic() => {
+                let code = Sm::parse(&self.arch)?;
+                let gpu = Sm { variant: SmVariant::Specific, ..Sm::parse(&gpu.arch)? };
+                let is_unbound = form == Form::Portable && code.variant == SmVariant::Plain;
+                gpu.number.checked_sub(code.number).filter(|_| is_unbound || code.distance_to(gpu).is_some())
+            }
+            (Family::Amd, Family::Amd) if !self.is_generic() => {
+                let (processor, features) = split_target_id(&gpu.arch);
+                let as_generic = || {
+                    let (generic, _) =
+                        AMD_GENERIC_TARGETS.iter().find(|(_, all)| all.contains(&processor))?;
+                    Some(GENERIC / 2 + target_id_distance(&self.arch, &format!("{generic}{features}"))?)
+                };
+                self.distance_to(gpu).or_else(as_generic)
+            }
+            (Family::Spirv, Family::Amd) => self.triple.ends_with("-amd-amdhsa").then_some(GENERIC),
+            _ => self.distance_to(gpu),
+        }
+    }
+}
+
+/// How loosely code for no architecture in particular fits.
+const GENERIC: u32 = 1000;
+
+const AMD_GENERIC_TARGETS: [(&str, &[&str]); 6] = [
+    ("gfx9-generic", &["gfx900", "gfx902", "gfx904", "gfx906", "gfx909", "gfx90c"]),
+    ("gfx9-4-generic", &["gfx942", "gfx950"]),
+    ("gfx10-1-generic", &["gfx1010", "gfx1011", "gfx1012", "gfx1013"]),
+    ("gfx10-3-generic", &["gfx1030", "gfx1031", "gfx1032", "gfx1033", "gfx1034", "gfx1035", "gfx1036"]),
+    (
+        "gfx11-generic",
+        &["gfx1100", "gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153"],
+    ),
+    ("gfx12-generic", &["gfx1200", "gfx1201"]),
+];
+
+/// An AMD target ID's processor, and its features with their leading colons.
+pub fn split_target_id(id: &str) -> (&str, &str) {
+    id.split_at(id.find(':').unwrap_or(id.len()))
 }
 
 /// A feature that an AMD target ID leaves out may be on or off; one that it names must match.
@@ -255,6 +310,34 @@ mod tests {
             ("gfx908", "gfx90a", false),
         ] {
             assert_eq!(fits("amdgcn-amd-amdhsa", code, gpu), expected, "{code} on {gpu}");
+        }
+    }
+
+    #[test]
+    fn real_gpus_also_run_suffixed_portable_and_generic_code() {
+        use Form::{Machine, Portable};
+        for (code, form, gpu, expected) in [
+            ("sm_90a", Machine, "sm_90", true),
+            ("sm_90a", Portable, "sm_100", false),
+            ("sm_80", Machine, "sm_90", false),
+            ("sm_80", Portable, "sm_120", true),
+            ("sm_80", Portable, "sm_87", true),
+            ("sm_90", Portable, "sm_89", false),
+            ("sm_100f", Machine, "sm_103", true),
+            ("sm_100f", Portable, "sm_120", false),
+            ("sm_100a", Machine, "sm_103", false),
+            ("gfx11-generic", Machine, "gfx1151", true),
+            ("gfx9-generic", Machine, "gfx90a", false),
+            ("gfx9-generic:xnack-", Machine, "gfx906:sramecc+:xnack-", true),
+            ("gfx9-generic:xnack-", Machine, "gfx906:xnack+", false),
+            ("sm_80", Portable, "gfx90a", false),
+        ] {
+            let target = |arch: &str| {
+                let triple =
+                    if arch.starts_with("sm_") { "nvptx64-nvidia-cuda" } else { "amdgcn-amd-amdhsa" };
+                Target { triple: triple.into(), arch: arch.into() }
+            };
+            assert_eq!(target(code).runs_on(form, &target(gpu)).is_some(), expected, "{code} on {gpu}");
         }
     }
 }

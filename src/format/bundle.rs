@@ -110,6 +110,11 @@ impl Bundle {
     }
 }
 
+/// Whether `data` starts like a bundle, plain or compressed.
+pub fn starts(data: &[u8]) -> bool {
+    data.starts_with(MAGIC) || data.starts_with(COMPRESSED_MAGIC)
+}
+
 /// Reads plain and compressed bundles that lie back to back, or with zero fill between them.
 /// Of a compressed one, only the table of entries is decoded.
 pub fn read(data: &Bytes) -> Result<Vec<Bundle>> {

@@ -1,8 +1,22 @@
-//! What a cubin, NVIDIA's ELF, says about the GPU that it is for.
+//! What a cubin, NVIDIA's ELF, says about the GPU that it is for and about its kernels.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use bstr::ByteSlice;
+use rustc_hash::FxHashMap;
 
-use super::elf::Elf;
+use super::elf::{Elf, Section};
+use super::fields::Fields;
+use super::kernel::Kernel;
+use crate::target::{Sm, SmVariant};
+
+pub const TRIPLE: &str = "nvptx64-nvidia-cuda";
+
+const SYMBOL_IS_KERNEL: u8 = 0x10;
+const COMPAT_IS_SPECIFIC: u8 = 0x09;
+const INFO_STACK: u8 = 0x12;
+const INFO_REGISTERS: u8 = 0x2F;
+/// Recursion leaves the size of the stack open.
+const UNKNOWN_STACK: u64 = u32::MAX as u64;
 
 pub struct Cubin<'a> {
     pub sm: u32,
@@ -18,7 +32,77 @@ impl<'a> Cubin<'a> {
         Ok(Cubin {
             sm: (elf.flags.0 >> sm_shift) & 0xFF,
             abi_version: elf.abi_version,
-            compat: elf.section_named(".nv.compat").map_or(Ok(&[][..]), |section| elf.contents(section))?,
+            compat: named_contents(&elf, ".nv.compat")?,
         })
     }
+}
+
+/// The architecture with its suffix, which each generation of tools records in another place.
+pub fn arch(data: &[u8]) -> Result<Sm> {
+    let (cubin, elf) = (Cubin::parse(data)?, Elf::parse(data)?);
+    let specific_flag: u32 = if cubin.abi_version >= 8 { 0x8 } else { 0x800 };
+    let is_specific = elf.flags.0 & specific_flag != 0
+        || attributes(cubin.compat)?
+            .iter()
+            .any(|&(name, value)| name == COMPAT_IS_SPECIFIC && value[..] == [1, 0]);
+    let options = named_contents(&elf, ".note.nv.tkinfo")?;
+    let variant = match is_specific {
+        true => SmVariant::Specific,
+        false if options.contains_str(format!("-arch sm_{}f", cubin.sm)) => SmVariant::Family,
+        false => SmVariant::Plain,
+    };
+    Ok(Sm { number: cubin.sm, variant })
+}
+
+pub fn kernels(data: &[u8]) -> Result<Vec<Kernel>> {
+    let elf = Elf::parse(data)?;
+    let mut figures: FxHashMap<(u8, usize), u64> = FxHashMap::default();
+    for (name, value) in attributes(named_contents(&elf, ".nv.info")?).context(".nv.info")? {
+        if name == INFO_STACK || name == INFO_REGISTERS {
+            let (symbol, figure) = (Fields(value).u32(0, "symbol index")?, Fields(value).u32(4, "figure")?);
+            figures.insert((name, symbol as usize), figure.into());
+        }
+    }
+    let by_function = |prefix: &[u8]| -> FxHashMap<&[u8], &Section> {
+        let named = elf.sections.iter().map(|section| (elf.name_of(section), section));
+        named.filter_map(|(name, section)| Some((name.strip_prefix(prefix)?, section))).collect()
+    };
+    let (code, shared) = (by_function(b".text."), by_function(b".nv.shared."));
+
+    let mut kernels: Vec<Kernel> = Vec::new();
+    for (index, symbol) in elf.symbols()?.into_iter().enumerate() {
+        if symbol.is_defined_function && symbol.other & SYMBOL_IS_KERNEL != 0 {
+            let code = code.get(symbol.name);
+            let figure = |name: u8| figures.get(&(name, index)).copied();
+            kernels.push(Kernel {
+                name: symbol.name.to_vec(),
+                code_size: Some(code.map_or(symbol.size, |code| code.size)),
+                registers: figure(INFO_REGISTERS).or(code.map(|code| (code.info >> 24).into())),
+                scalar_registers: None,
+                shared: Some(shared.get(symbol.name).map_or(0, |section| section.size)),
+                stack: Some(figure(INFO_STACK).unwrap_or(0)).filter(|&size| size != UNKNOWN_STACK),
+            });
+        }
+    }
+    Ok(kernels)
+}
+
+fn named_contents<'a>(elf: &Elf<'a>, name: &str) -> Result<&'a [u8]> {
+    elf.section_named(name).map_or(Ok(&[]), |section| elf.contents(section))
+}
+
+/// Each record is a form, a name and 16 bits, which are the value or else its length.
+fn attributes(mut records: &[u8]) -> Result<Vec<(u8, &[u8])>> {
+    const FORM_WITH_LENGTH: u8 = 4;
+    let mut found: Vec<(u8, &[u8])> = Vec::new();
+    while let [form, name, ..] = *records {
+        let (offset, size) = match form {
+            FORM_WITH_LENGTH => (4, Fields(records).u16(2, "attribute length")?),
+            _ => (2, 2),
+        };
+        let value = Fields(records).slice(offset, size.into(), "attribute")?;
+        found.push((name, value));
+        records = &records[offset as usize + value.len()..];
+    }
+    Ok(found)
 }

@@ -1,17 +1,21 @@
 //! File formats: bytes in, views or bytes out. Nothing here opens a file or starts a process.
 
+pub mod amdgpu;
 pub mod archive;
 pub mod bitcode;
 pub mod bundle;
 pub mod coff;
 pub mod cubin;
+pub mod cuda_records;
 pub mod depfile;
 pub mod elf;
 pub mod entries;
 pub mod fatbin;
 mod fields;
 mod identify;
+pub mod kernel;
 pub mod package;
+pub mod ptx;
 pub mod response;
 pub mod script;
 mod sequence;

@@ -2,6 +2,8 @@
 //!
 //! The packager, the linker wrapper and the inspector all see inputs through this.
 
+mod containers;
+
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -18,6 +20,7 @@ use crate::format::{Format, coff};
 use crate::origin::Origin;
 use crate::sys::file;
 use crate::target::{OffloadKind, Target};
+pub use containers::{Container, Contents, containers, is_understood};
 
 const MAX_ARCHIVE_DEPTH: usize = 16;
 
@@ -102,6 +105,15 @@ pub struct Image {
     pub is_linked: bool,
 }
 
+fn packaged_images(packages: &Bytes, is_linked: bool) -> Result<Vec<Image>> {
+    let describe = |entry: Entry| {
+        let text = |key: &[u8]| String::from_utf8_lossy(entry.value(key)).into_owned();
+        let target = Target { triple: text(b"triple"), arch: text(b"arch") };
+        Image { kind: OffloadKind::from_number(entry.offload_kind), target, is_linked, entry }
+    };
+    Ok(package::read(packages)?.into_iter().map(describe).collect())
+}
+
 /// A host file, parsed far enough to find packages in it.
 pub enum Carrier<'a> {
     Package,
@@ -130,11 +142,7 @@ impl<'a> Carrier<'a> {
     pub fn into_images(self, data: &Bytes) -> Result<Vec<Image>> {
         let mut images: Vec<Image> = Vec::new();
         let mut add = |packages: Bytes, is_linked: bool| -> Result<()> {
-            images.extend(package::read(&packages)?.into_iter().map(|entry| {
-                let text = |key: &[u8]| String::from_utf8_lossy(entry.value(key)).into_owned();
-                let target = Target { triple: text(b"triple"), arch: text(b"arch") };
-                Image { kind: OffloadKind::from_number(entry.offload_kind), target, is_linked, entry }
-            }));
+            images.extend(packaged_images(&packages, is_linked)?);
             Ok(())
         };
         match self {

@@ -5,7 +5,8 @@ use std::ffi::OsString;
 use anyhow::Result;
 use clap::Parser;
 
-use super::{ls, shims};
+use super::inspect::{check, diff, extract, ls, prune, size};
+use super::shims;
 
 /// Sets up and inspects GPU offload builds.
 #[derive(Parser)]
@@ -14,14 +15,42 @@ enum Arguments {
     /// Print a folder of links that makes a compiler use fatlink, creating it if needed
     #[command(after_help = "Example:\n  clang -B\"$(fatlink shims)\" -fopenmp --offload-arch=sm_90 main.c")]
     Shims(shims::Arguments),
-    /// List the device images in packages, objects, archives, bitcode and OpenMP programs
-    #[command(after_help = "Example:\n  fatlink ls kernels.o libmore.a")]
+    /// List the device images in files, or their kernels
+    #[command(
+        after_help = "Examples:\n  fatlink ls kernels.o libmore.a\n  fatlink ls --kernels --arch sm_90 app"
+    )]
     Ls(ls::Arguments),
+    /// Write device images to files of their own, decompressed
+    #[command(
+        after_help = "Examples:\n  fatlink extract libfoo.so -o images\n  fatlink extract app --format ptx --kernel saxpy -o -"
+    )]
+    Extract(extract::Arguments),
+    /// Show where the bytes of files go
+    #[command(
+        after_help = "Examples:\n  fatlink size libfoo.so --by gpu,kernel\n  fatlink size .venv --html size.html"
+    )]
+    Size(size::Arguments),
+    /// Show the GPUs and kernels that a build gained or lost, and changes in size and registers
+    #[command(after_help = "Example:\n  fatlink diff old/libfoo.so new/libfoo.so")]
+    Diff(diff::Arguments),
+    /// Say whether files run on some GPUs, and which parts lack code
+    #[command(
+        after_help = "Exits with 0 if they run, 1 if not, and 2 on an error.\n\nExample:\n  fatlink check app --gpu sm_89,gfx90a"
+    )]
+    Check(check::Arguments),
+    /// Keep only what some GPUs need of an object, an archive or a container
+    #[command(after_help = "Example:\n  fatlink prune libfoo.a --keep sm_90 -o libfoo-sm90.a")]
+    Prune(prune::Arguments),
 }
 
 pub fn run(args: impl Iterator<Item = OsString>) -> Result<u8> {
     match Arguments::parse_from(args) {
         Arguments::Shims(arguments) => shims::run(arguments),
         Arguments::Ls(arguments) => ls::run(arguments),
+        Arguments::Extract(arguments) => extract::run(arguments),
+        Arguments::Size(arguments) => size::run(arguments),
+        Arguments::Diff(arguments) => diff::run(arguments),
+        Arguments::Check(arguments) => check::run(arguments),
+        Arguments::Prune(arguments) => prune::run(arguments),
     }
 }

@@ -2,8 +2,8 @@
 
 pub mod embed;
 pub mod fatlink;
+mod inspect;
 pub mod link;
-mod ls;
 pub mod pack;
 mod packing;
 mod shims;

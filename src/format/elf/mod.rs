@@ -1,6 +1,7 @@
 //! The section table of an ELF file of any class and byte order.
 
 mod edit;
+mod symbols;
 
 use anyhow::{Context, Result};
 use object::elf::{self, FileFlags, FileType, Machine, SectionFlags, SectionType};
@@ -9,6 +10,7 @@ use object::{Endianness, FileKind};
 
 use super::fields::Fields;
 pub use edit::Editor;
+pub use symbols::{Move, Symbol};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Section {
@@ -19,7 +21,7 @@ pub struct Section {
     offset: u64,
     pub size: u64,
     link: u32,
-    info: u32,
+    pub info: u32,
     alignment: u64,
     entry_size: u64,
 }
@@ -102,6 +104,11 @@ impl<'a> Elf<'a> {
     pub fn is_named(&self, section: &Section, name: &str) -> bool {
         let stored = self.names.get(section.name as usize..).unwrap_or_default();
         stored.strip_prefix(name.as_bytes()).is_some_and(|rest| rest.first() == Some(&0))
+    }
+
+    /// Empty if the name is damaged.
+    pub fn name_of(&self, section: &Section) -> &'a [u8] {
+        Fields(self.names).string(section.name.into(), "section name").unwrap_or_default()
     }
 
     pub fn section_named(&self, name: &str) -> Option<&Section> {

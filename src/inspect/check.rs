@@ -1,0 +1,135 @@
+//! Whether a GPU finds code in every container, and whether a link lost the device code.
+
+use anyhow::{Context, Result};
+use bstr::ByteSlice;
+
+use super::decode;
+use super::gpu::{Choice, Gpu};
+use super::host_entries::{self, HostEntry};
+use super::image::Image;
+use super::inventory::{Inventory, Member};
+use crate::format::{cuda_records, elf};
+use crate::origin::Origin;
+use crate::sys::parallel::JobLimit;
+use crate::target::{Family, Form, OffloadKind};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Native,
+    Jit,
+    CannotRun,
+}
+
+pub struct Report<'a> {
+    pub gpu: Gpu,
+    /// How many containers have machine code for the GPU.
+    pub native: usize,
+    pub jit: Vec<Choice<'a>>,
+    pub lacking: Vec<Choice<'a>>,
+}
+
+impl Report<'_> {
+    pub fn total(&self) -> usize {
+        self.native + self.jit.len() + self.lacking.len()
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        match self.total() {
+            total if total == 0 || !self.lacking.is_empty() => Verdict::CannotRun,
+            total if total == self.native => Verdict::Native,
+            _ => Verdict::Jit,
+        }
+    }
+}
+
+/// One report, or one for each setting of the GPU's open features where those matter.
+pub fn check<'a>(inventory: &'a Inventory, gpu: &Gpu) -> Result<Vec<Report<'a>>> {
+    let images: Vec<&Image> = inventory.images().collect();
+    let settings = gpu.settings(images.iter().copied());
+    let mut reports: Vec<Report> =
+        settings.into_iter().map(|gpu| check_one(inventory, gpu)).collect::<Result<_>>()?;
+    if reports.iter().all(|report| report.verdict() == Verdict::Native) {
+        reports.truncate(1);
+        reports[0].gpu = gpu.clone();
+    }
+    Ok(reports)
+}
+
+fn check_one(inventory: &Inventory, gpu: Gpu) -> Result<Report<'_>> {
+    let mut report = Report { gpu, native: 0, jit: Vec::new(), lacking: Vec::new() };
+    for member in inventory.members() {
+        let (leftovers, choices): (Vec<Choice>, Vec<Choice>) =
+            Choice::all_in(member).into_iter().partition(|choice| choice.first().is_leftover());
+        let relinkable = relinkable(member, &leftovers, &report.gpu)?;
+        for choice in choices {
+            let is_relinked =
+                choice.first().holder.offset().is_some_and(|offset| relinkable.contains(&offset));
+            match choice.form_for(&report.gpu) {
+                Some(Form::Machine) => report.native += 1,
+                form if form.is_some() || is_relinked => report.jit.push(choice),
+                _ => report.lacking.push(choice),
+            }
+        }
+    }
+    // What supports both vendors holds CUDA beside HIP, and each GPU uses only its own.
+    let other_runtime = match report.gpu.0.family() {
+        Some(Family::Nvidia) => Family::Amd,
+        _ => Family::Nvidia,
+    };
+    let is_foreign = |choice: &Choice| {
+        choice.first().kind != OffloadKind::OpenMp
+            && choice.images.iter().all(|image| image.target.family() == Some(other_runtime))
+    };
+    if report.native + report.jit.len() > 0 {
+        report.lacking.retain(|choice| !is_foreign(choice));
+    }
+    Ok(report)
+}
+
+/// nvcc's device link yields no PTX, but leaves its inputs in the program, and the driver links
+/// those anew for a GPU that has no code. Returns the offsets of the containers that it can replace.
+fn relinkable(member: &Member, leftovers: &[Choice], gpu: &Gpu) -> Result<Vec<u64>> {
+    let is_usable = |choice: &Choice| choice.first().is_packaged() || choice.form_for(gpu).is_some();
+    if leftovers.iter().all(|choice| choice.first().is_packaged()) || !leftovers.iter().all(is_usable) {
+        return Ok(Vec::new());
+    }
+    cuda_records::device_linked_fatbins(&member.part.data).with_context(|| member.part.origin.to_string())
+}
+
+/// Entries in a linked file that no image backs, as a link without an offload linker leaves them.
+pub struct Orphans<'a> {
+    pub origin: &'a Origin,
+    pub kind: OffloadKind,
+    pub names: Vec<&'a [u8]>,
+}
+
+pub fn orphans(inventory: &Inventory, jobs: JobLimit) -> Result<Vec<Orphans<'_>>> {
+    let mut found: Vec<Orphans> = Vec::new();
+    for Member { part, images, .. } in inventory.members().filter(|member| elf::is_linked(&member.part.data))
+    {
+        let mut entries = host_entries::read(&part.data).with_context(|| part.origin.to_string())?;
+        entries.sort_by_key(|entry| (entry.kind, !entry.is_kernel, entry.name));
+        entries.dedup_by_key(|entry| (entry.kind, entry.name));
+        for entries in entries.chunk_by(|a, b| a.kind == b.kind) {
+            let kind = entries[0].kind;
+            let loaded: Vec<&Image> =
+                images.iter().filter(|image| image.kind == kind && !image.is_relocatable).collect();
+            if !is_backed(entries, &loaded, jobs)? {
+                let names = entries.iter().map(|entry| entry.name).collect();
+                found.push(Orphans { origin: &part.origin, kind, names });
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// CUDA and HIP objects may bring images of their own, so having some image proves nothing.
+/// Such a link drops all relocatable code or none, so a few names tell.
+fn is_backed(entries: &[HostEntry], loaded: &[&Image], jobs: JobLimit) -> Result<bool> {
+    const SAMPLE: usize = 8;
+    if entries[0].kind == OffloadKind::OpenMp {
+        return Ok(!loaded.is_empty());
+    }
+    let names_any = |data: &[u8]| entries.iter().take(SAMPLE).any(|entry| data.contains_str(entry.name));
+    Ok(decode::each(loaded, jobs, |_, data| Ok(names_any(&data)))?.contains(&true))
+}

@@ -1,0 +1,78 @@
+//! Looks inside images, several at a time, holding only those that are being worked on.
+
+use anyhow::{Context, Result};
+use rustc_hash::FxHashSet;
+
+use super::host_entries;
+use super::image::{Image, ImageFormat};
+use super::progress::Progress;
+use crate::bytes::Bytes;
+use crate::format::kernel::Kernel;
+use crate::format::stored::Method;
+use crate::format::{Format, amdgpu, cubin, ptx, symbols};
+use crate::origin::Printable;
+use crate::sys::parallel::{self, JobLimit};
+
+/// Calls `work` on each decompressed image, and returns the results in the order of `images`.
+pub fn each<T: Send + Sync>(
+    images: &[&Image],
+    jobs: JobLimit,
+    work: impl Fn(&Image, Bytes) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let streams: Vec<&[&Image]> = images.chunk_by(|a, b| a.shares_stream_with(b)).collect();
+    let stored = |images: &[&Image]| images.iter().map(|image| image.stored_size).sum::<u64>();
+    let progress = Progress::new("Decoding", stored(images));
+    let run = |stream: &&[&Image]| -> Result<Vec<T>> {
+        let mut bundle: Option<Bytes> = None;
+        let one = |image: &&Image| {
+            let result = image.read(&mut bundle).and_then(|data| work(image, data));
+            progress.advance(image.stored_size);
+            result.with_context(|| image.to_string())
+        };
+        stream.iter().map(one).collect()
+    };
+    let mut results: Vec<T> = Vec::with_capacity(images.len());
+    let size = |stream: &&[&Image]| stored(stream) as usize;
+    for result in parallel::run_jobs(&streams, jobs, size, run, Result::is_err).into_iter().flatten() {
+        results.extend(result?);
+    }
+    Ok(results)
+}
+
+/// The kernels of an image, by name.
+pub fn kernels(image: &Image, data: &[u8]) -> Result<Vec<Kernel>> {
+    let mut kernels = match image.format {
+        _ if image.method == Method::Opaque => Vec::new(),
+        ImageFormat::Known(Format::Cubin) => cubin::kernels(data)?,
+        ImageFormat::Known(Format::AmdCodeObject) => amdgpu::kernels(data)?,
+        ImageFormat::Known(Format::Ptx) => ptx::kernels(data),
+        ImageFormat::Known(Format::Bitcode | Format::Elf) => named_by_host(image, data)?,
+        _ => Vec::new(),
+    };
+    kernels.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(kernels)
+}
+
+/// The symbol tables of bitcode and CPU code do not mark kernels, but the host's entries do.
+fn named_by_host(image: &Image, data: &[u8]) -> Result<Vec<Kernel>> {
+    let entries = host_entries::read(&image.holder.part.data)?;
+    let launched: FxHashSet<&[u8]> =
+        entries.iter().filter(|entry| entry.is_kernel).map(|entry| entry.name).collect();
+    if launched.is_empty() {
+        return Ok(Vec::new());
+    }
+    let defined = symbols::read(data)?.into_iter().filter(symbols::Symbol::is_definition);
+    let kernels = defined.filter(|symbol| launched.contains(symbol.name));
+    Ok(kernels.map(|symbol| Kernel { name: symbol.name.to_vec(), ..Kernel::default() }).collect())
+}
+
+/// A kernel's name as its source spells it, fit to print.
+pub fn demangle(name: &[u8]) -> String {
+    // Without the check a kernel named `i` would read as the type `int`.
+    let symbol = name.starts_with(b"_Z").then(|| cpp_demangle::Symbol::new(name).ok()).flatten();
+    let options = cpp_demangle::DemangleOptions::new().no_return_type();
+    match symbol.and_then(|symbol| symbol.demangle_with_options(&options).ok()) {
+        Some(readable) if !readable.contains(char::is_control) => readable,
+        _ => Printable(name).to_string(),
+    }
+}

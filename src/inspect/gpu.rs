@@ -1,0 +1,134 @@
+//! A GPU as the user names it, and the sets of images from which a runtime picks one for it.
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+use std::sync::Arc;
+
+use super::image::Image;
+use super::inventory::Member;
+use crate::format::{amdgpu, cubin};
+use crate::input::walk::Contents;
+use crate::origin::Printable;
+use crate::target::{Form, OffloadKind, Sm, Target, split_target_id};
+
+const AMD_FEATURES: [&str; 2] = ["sramecc", "xnack"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Gpu(pub Target);
+
+impl FromStr for Gpu {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Gpu, &'static str> {
+        let (processor, features) = split_target_id(name);
+        let is_amd_model =
+            |model: &str| model.len() >= 3 && model.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let is_setting =
+            |text: &str| text.strip_suffix(['+', '-']).is_some_and(|name| AMD_FEATURES.contains(&name));
+        let triple = match processor.strip_prefix("gfx") {
+            Some(model) if is_amd_model(model) && features.split(':').skip(1).all(is_setting) => {
+                amdgpu::TRIPLE
+            }
+            None if name.starts_with("sm_") && Sm::parse(name).is_some_and(|sm| sm.number >= 10) => {
+                cubin::TRIPLE
+            }
+            _ => return Err("name a GPU as in sm_89, gfx1100 or gfx90a:sramecc+:xnack-"),
+        };
+        Ok(Gpu(Target { triple: triple.to_owned(), arch: name.to_owned() }))
+    }
+}
+
+impl Display for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Gpu {
+    /// In what form the image runs here, and how much older than this GPU it is.
+    pub fn fit(&self, image: &Image) -> Option<(Form, u32)> {
+        let form = image.form()?;
+        Some((form, image.target.runs_on(form, &self.0)?))
+    }
+
+    /// This GPU with each setting of the features that its name leaves open and that some image
+    /// for it depends on.
+    pub fn settings<'a>(&self, images: impl Iterator<Item = &'a Image> + Clone) -> Vec<Gpu> {
+        let with =
+            |gpu: &Gpu, features: &str| Gpu(Target { arch: format!("{gpu}{features}"), ..gpu.0.clone() });
+        let mut settings: Vec<Gpu> = vec![self.clone()];
+        for feature in AMD_FEATURES.into_iter().filter(|feature| !self.0.arch.contains(feature)) {
+            let depends = |image: &Image| {
+                let (_, needed) = split_target_id(&image.target.arch);
+                needed.contains(feature) && with(self, needed).fit(image).is_some()
+            };
+            if images.clone().any(depends) {
+                let both = |gpu: &Gpu| ['-', '+'].map(|sign| with(gpu, &format!(":{feature}{sign}")));
+                settings = settings.iter().flat_map(both).collect();
+            }
+        }
+        settings
+    }
+}
+
+/// The same code, built for several targets. A GPU needs one of the images.
+pub struct Choice<'a> {
+    pub images: Vec<&'a Image>,
+}
+
+impl<'a> Choice<'a> {
+    pub fn all_in(member: &'a Member) -> Vec<Choice<'a>> {
+        let is_section =
+            |image: &Image| matches!(image.holder.container.contents, Contents::BundleSection(_));
+        let together =
+            |a: &Image, b: &Image| Arc::ptr_eq(&a.holder, &b.holder) || (is_section(a) && is_section(b));
+        let mut choices: Vec<Choice> = Vec::new();
+        for images in member.images.chunk_by(together) {
+            let mut kinds: Vec<OffloadKind> = images.iter().map(|image| image.kind).collect();
+            kinds.sort();
+            kinds.dedup();
+            let of_kind = |kind: OffloadKind| images.iter().filter(|image| image.kind == kind).collect();
+            choices.extend(kinds.into_iter().map(|kind| Choice { images: of_kind(kind) }));
+        }
+        choices
+    }
+
+    pub fn first(&self) -> &'a Image {
+        self.images[0]
+    }
+
+    /// The best form in which `gpu` finds code here.
+    pub fn form_for(&self, gpu: &Gpu) -> Option<Form> {
+        self.images.iter().filter_map(|image| gpu.fit(image)).map(|(form, _)| form).min()
+    }
+
+    /// The targets on offer, as in `sm_80`, `sm_90 ptx`.
+    pub fn targets(&self) -> Vec<String> {
+        let mut names: Vec<String> = Vec::new();
+        for image in &self.images {
+            let name = match image.form() {
+                Some(Form::Machine) => image.target.to_string(),
+                _ => format!("{} {}", image.target, image.format),
+            };
+            if !names.contains(&name) {
+                names.push(name);
+            }
+        }
+        names
+    }
+}
+
+impl Display for Choice<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (first, last) = (self.first(), self.images[self.images.len() - 1]);
+        write!(f, "{}", first.origin())?;
+        match (first.number, last.number) {
+            (first, last) if first == last => write!(f, ", image {first}")?,
+            (first, last) => write!(f, ", images {first}-{last}")?,
+        }
+        match first.properties().into_iter().find(|(key, _)| *key == b"identifier") {
+            Some((_, identifier)) => write!(f, " ({})", Printable(identifier)),
+            None => Ok(()),
+        }
+    }
+}

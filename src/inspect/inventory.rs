@@ -1,0 +1,163 @@
+//! The files that the user named, or that folders hold, with the images in each.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use rustc_hash::FxHashSet;
+use walkdir::{DirEntry, WalkDir};
+
+use super::image::{Holder, Image};
+use super::progress::Progress;
+use crate::format::{Format, entries};
+use crate::input::walk::{self, Carrier, Part};
+use crate::origin::printable_path;
+use crate::sys::file;
+
+/// A file that is no archive is its own only member.
+pub struct Member {
+    pub part: Arc<Part>,
+    pub holders: Vec<Arc<Holder>>,
+    pub images: Vec<Image>,
+}
+
+pub struct File {
+    pub part: Part,
+    pub members: Vec<Member>,
+}
+
+#[derive(Default)]
+pub struct Inventory {
+    pub files: Vec<File>,
+    /// The size of the files in folders that have nothing to do with offloading.
+    pub unrelated_size: u64,
+    /// One for each input that could not be read, and is left out.
+    pub errors: Vec<Error>,
+}
+
+impl Member {
+    fn read(part: Part, search: bool) -> Result<Member> {
+        let part = Arc::new(part);
+        let mut member = Member { part: Arc::clone(&part), holders: Vec::new(), images: Vec::new() };
+        for container in walk::containers(&part.data, search)? {
+            let holder = Arc::new(Holder { part: Arc::clone(&part), container });
+            member.images.extend(Image::all_in(&holder)?);
+            member.holders.push(holder);
+        }
+        Ok(member)
+    }
+
+    /// Host code that expects device code counts, whether or not that is there.
+    fn is_related(&self) -> bool {
+        let has_entries = || match Carrier::parse(&self.part.data) {
+            Ok(Carrier::Elf(elf)) => entries::tables_of(&elf).is_ok_and(|tables| !tables.is_empty()),
+            _ => false,
+        };
+        !self.images.is_empty() || has_entries()
+    }
+}
+
+impl File {
+    /// `search` also looks for fat binaries where no runtime does.
+    pub fn read(part: Part, search: bool) -> Result<File> {
+        let read = |member: Part| {
+            let origin = member.origin.clone();
+            Member::read(member, search).with_context(|| origin.to_string())
+        };
+        Ok(File { members: part.members()?.into_iter().map(read).collect::<Result<_>>()?, part })
+    }
+
+    /// A file that the user named must be of a kind that we know.
+    pub fn open(path: &Path, search: bool) -> Result<File> {
+        let mut file = File::read(Part::new(path, file::read_or_stdin(path)?), search)?;
+        number_images(std::slice::from_mut(&mut file));
+        ensure!(
+            walk::is_understood(&file.part.data) || file.members.iter().any(Member::is_related),
+            "{}: not an object, program, library, archive, bitcode file, container or image",
+            file.part.origin
+        );
+        Ok(file)
+    }
+}
+
+fn number_images(files: &mut [File]) {
+    let members = files.iter_mut().flat_map(|file| &mut file.members);
+    for (image, number) in members.flat_map(|member| &mut member.images).zip(1..) {
+        image.number = number;
+    }
+}
+
+impl Inventory {
+    pub fn read(paths: &[PathBuf], search: bool) -> Inventory {
+        let mut inventory = Inventory::default();
+        for path in paths {
+            if path != "-" && path.is_dir() {
+                inventory.add_folder(path, search);
+            } else {
+                match File::open(path, search) {
+                    Ok(file) => inventory.files.push(file),
+                    Err(error) => inventory.errors.push(error),
+                }
+            }
+        }
+        number_images(&mut inventory.files);
+        inventory
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.files.iter().flat_map(|file| &file.members)
+    }
+
+    pub fn images(&self) -> impl Iterator<Item = &Image> {
+        self.members().flat_map(|member| &member.images)
+    }
+
+    fn add_folder(&mut self, folder: &Path, search: bool) {
+        let paths = self.files_in(folder);
+        let progress = Progress::new("Reading", paths.len() as u64);
+        for path in paths {
+            if let Err(error) = self.add_if_related(&path, search) {
+                self.errors.push(error);
+            }
+            progress.advance(1);
+        }
+    }
+
+    fn add_if_related(&mut self, path: &Path, search: bool) -> Result<()> {
+        let part = Part::open(path)?;
+        let (size, format) = (part.data.len() as u64, Format::of(&part.data));
+        match File::read(part, search) {
+            Ok(file) if file.members.iter().any(Member::is_related) => self.files.push(file),
+            // COFF has only two bytes of magic, which other files start with by chance.
+            Err(error) if format != Format::Coff => return Err(error),
+            _ => self.unrelated_size += size,
+        }
+        Ok(())
+    }
+
+    /// A link counts only if it is the one way to a file. Links to folders are not followed.
+    fn files_in(&mut self, folder: &Path) -> Vec<PathBuf> {
+        let mut found: Vec<DirEntry> = Vec::new();
+        for entry in WalkDir::new(folder).sort_by_file_name() {
+            match entry {
+                Ok(entry) => found.push(entry),
+                Err(error) => {
+                    let cause = error.io_error().map(ToString::to_string).unwrap_or_default();
+                    let path = printable_path(error.path().unwrap_or(folder));
+                    self.errors.push(anyhow!("cannot read {path}: {cause}"));
+                }
+            }
+        }
+        let identity = |entry: &DirEntry| {
+            let metadata = fs::metadata(entry.path()).ok().filter(fs::Metadata::is_file)?;
+            Some((metadata.dev(), metadata.ino()))
+        };
+        let is_file = |entry: &DirEntry| entry.file_type().is_file();
+        let mut seen: FxHashSet<(u64, u64)> =
+            found.iter().filter(|entry| is_file(entry)).filter_map(identity).collect();
+        found.retain(|entry| is_file(entry) || identity(entry).is_some_and(|file| seen.insert(file)));
+        found.into_iter().map(DirEntry::into_path).collect()
+    }
+}

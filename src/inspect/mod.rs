@@ -1,0 +1,16 @@
+//! What a file holds, where its bytes go, which GPUs run it, and how to trim it.
+//!
+//! These modules compute; `tool/inspect` prints.
+
+pub mod check;
+pub mod decode;
+pub mod diff;
+mod duplicates;
+pub mod filter;
+pub mod gpu;
+mod host_entries;
+pub mod image;
+pub mod inventory;
+pub mod progress;
+pub mod prune;
+pub mod size;

@@ -1,0 +1,31 @@
+//! A progress bar that shows only on a terminal, and only once the work has proved long.
+
+use std::sync::Once;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+
+const QUIET_PERIOD: Duration = Duration::from_millis(300);
+
+pub struct Progress {
+    bar: ProgressBar,
+    shown: Once,
+}
+
+impl Progress {
+    pub fn new(action: &'static str, total: u64) -> Progress {
+        let style = ProgressStyle::with_template("{msg} {wide_bar} {percent:>3}%");
+        let bar = ProgressBar::with_draw_target(Some(total), ProgressDrawTarget::hidden())
+            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+            .with_message(action)
+            .with_finish(ProgressFinish::AndClear);
+        Progress { bar, shown: Once::new() }
+    }
+
+    pub fn advance(&self, amount: u64) {
+        if self.bar.elapsed() > QUIET_PERIOD {
+            self.shown.call_once(|| self.bar.set_draw_target(ProgressDrawTarget::stderr()));
+        }
+        self.bar.inc(amount);
+    }
+}

@@ -1,0 +1,224 @@
+//! Rewrites a file with only the images that some GPUs need.
+
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use rustc_hash::FxHashSet;
+
+use super::gpu::{Choice, Gpu};
+use super::image::{Holder, Image, ImageFormat};
+use super::inventory::{File, Member};
+use crate::bytes::{Bytes, Rope};
+use crate::format::archive::{self, NewMember};
+use crate::format::elf::{self, Editor, Move};
+use crate::format::{Format, bundle, fatbin, package, symbols};
+use crate::input::walk::Contents;
+use crate::origin::{Printable, name_some};
+use crate::target::{Family, Form};
+
+pub struct Request<'a> {
+    pub gpus: &'a [Gpu],
+    /// Also keep the closest portable code where machine code would do.
+    pub keep_ptx: bool,
+    pub allow_empty: bool,
+}
+
+#[derive(Default)]
+pub struct Pruned {
+    pub contents: Rope,
+    pub images: usize,
+    pub dropped: usize,
+    pub warnings: Vec<String>,
+}
+
+pub fn prune(file: &File, request: &Request) -> Result<Pruned> {
+    let mut pruned = Pruned::default();
+    let mut contents: Vec<Option<Rope>> = Vec::new();
+    for member in &file.members {
+        let dropped = choose(member, request, &mut pruned.warnings)?;
+        pruned.images += member.images.len();
+        pruned.dropped += dropped.len();
+        let rewritten = (!dropped.is_empty()).then(|| rewrite(member, &dropped));
+        contents.push(rewritten.transpose().with_context(|| member.part.origin.to_string())?);
+    }
+    pruned.contents = match Format::of(&file.part.data) {
+        Format::Archive => write_archive(file, contents)?,
+        _ => contents.pop().flatten().unwrap_or_else(|| file.part.data.clone().into()),
+    };
+    Ok(pruned)
+}
+
+/// The images of `member` that are to go.
+fn choose<'a>(member: &'a Member, request: &Request, warnings: &mut Vec<String>) -> Result<Vec<&'a Image>> {
+    let origin = &member.part.origin;
+    ensure!(
+        Format::of(&member.part.data) != Format::Elf || !elf::is_linked(&member.part.data),
+        "{origin}: cannot prune a program or a shared library, whose addresses are fixed; \
+         prune the objects and archives that it is linked from"
+    );
+    let mut dropped: Vec<&Image> = Vec::new();
+    for choice in Choice::all_in(member) {
+        let mut needed: Vec<&Image> = Vec::new();
+        let mut unserved: Vec<&Gpu> = Vec::new();
+        for gpu in request.gpus {
+            let before = needed.len();
+            for setting in gpu.settings(choice.images.iter().copied()) {
+                needed.extend(needed_by(&setting, &choice, request.keep_ptx));
+            }
+            unserved.extend((needed.len() == before).then_some(gpu));
+        }
+        // Code for CPUs, and kinds that we do not know, are not ours to judge.
+        let is_for_gpu = |image: &Image| {
+            image.form().is_some() && matches!(image.target.family(), Some(Family::Nvidia | Family::Amd))
+        };
+        if !choice.images.iter().any(|image| is_for_gpu(image)) {
+            continue;
+        }
+        if !unserved.is_empty() {
+            let (gpus, targets) = (name_some(unserved), name_some(choice.targets()));
+            let complaint = format!("{choice} has no code for {gpus}, only for {targets}");
+            ensure!(
+                request.allow_empty || !needed.is_empty(),
+                "{complaint}; --allow-empty drops it all the same"
+            );
+            warnings.push(complaint);
+        }
+        let is_needed = |image: &Image| needed.iter().any(|&other| std::ptr::eq(image, other));
+        let unneeded = choice.images.iter().filter(|image| is_for_gpu(image) && !is_needed(image));
+        match choice.first() {
+            image if image.is_packaged() && !image.is_relocatable => {
+                warnings
+                    .push(format!("{origin}: keeping all of its OpenMP images, which are already linked"));
+            }
+            _ => dropped.extend(unneeded),
+        }
+    }
+    Ok(dropped)
+}
+
+/// The closest fit in each format, with portable code only where no machine code fits.
+fn needed_by<'a>(gpu: &Gpu, choice: &Choice<'a>, keep_ptx: bool) -> Vec<&'a Image> {
+    let has_machine_code = choice.form_for(gpu) == Some(Form::Machine);
+    let fits = choice.images.iter().filter_map(|&image| {
+        let (form, distance) = gpu.fit(image)?;
+        // Link-time optimisation and tile kernels have no stand-in among the cubins.
+        let has_stand_in = !matches!(image.format, ImageFormat::LtoIr | ImageFormat::TileIr);
+        let is_spare = form == Form::Portable && has_machine_code && has_stand_in && !keep_ptx;
+        (!is_spare).then_some((distance, image))
+    });
+    let fits: Vec<(u32, &Image)> = fits.collect();
+    let is_outdone = |&(distance, image): &(u32, &Image)| {
+        let closer = fits.iter().filter(|(near, other)| *near < distance && other.format == image.format);
+        let closer: Vec<&Image> = closer.map(|&(_, other)| other).collect();
+        !closer.is_empty() && (!image.is_packaged() || defines_nothing_beyond(image, &closer))
+    };
+    fits.iter().filter(|fit| !is_outdone(fit)).map(|&(_, image)| image).collect()
+}
+
+/// `ld -r` joins the packages of several source files, so a looser fit may be other code.
+fn defines_nothing_beyond(image: &Image, others: &[&Image]) -> bool {
+    let definitions = |image: &Image| -> Option<FxHashSet<Vec<u8>>> {
+        let data = image.read(&mut None).ok()?;
+        let defined = symbols::read(&data).ok()?.into_iter().filter(symbols::Symbol::is_definition);
+        // Each compilation of a HIP file, one for each GPU, may get an ID of its own.
+        let named = defined.filter(|symbol| !symbol.name.starts_with(b"__hip_cuid_"));
+        Some(named.map(|symbol| symbol.name.to_vec()).collect())
+    };
+    let covered: FxHashSet<Vec<u8>> =
+        others.iter().filter_map(|other| definitions(other)).flatten().collect();
+    definitions(image).is_some_and(|defined| defined.is_subset(&covered))
+}
+
+fn rewrite(member: &Member, dropped: &[&Image]) -> Result<Rope> {
+    let data = &member.part.data;
+    match Format::of(data) {
+        Format::Elf => {}
+        Format::Bitcode => bail!("cannot prune host bitcode; compile it for fewer GPUs, or without -flto"),
+        Format::Coff => bail!("cannot prune COFF files"),
+        _ => return Ok(join(&member.holders, 0, dropped)?.0),
+    }
+    let mut editor = Editor::new(data)?;
+    for holders in member.holders.chunk_by(|a, b| a.container.section == b.container.section) {
+        let Some((name, Some(index))) = &holders[0].container.section else { continue };
+        if holders.iter().all(|holder| dropped_slots(holder, dropped).is_empty()) {
+            continue;
+        }
+        if let Contents::BundleSection(_) = holders[0].container.contents {
+            editor.remove(*index);
+            continue;
+        }
+        let section = editor.elf.contents(&editor.elf.sections[*index])?;
+        let (contents, moves) =
+            join(holders, (section.as_ptr().addr() - data.as_ptr().addr()) as u64, dropped)?;
+        editor.rearrange(*index, contents, &moves).with_context(|| Printable(name).to_string())?;
+    }
+    editor.finish()
+}
+
+fn dropped_slots(holder: &Arc<Holder>, dropped: &[&Image]) -> Vec<usize> {
+    dropped.iter().filter(|image| Arc::ptr_eq(&image.holder, holder)).map(|image| image.slot).collect()
+}
+
+/// Lays out the containers of the section that starts at `start` in its member.
+fn join(holders: &[Arc<Holder>], start: u64, dropped: &[&Image]) -> Result<(Rope, Vec<Move>)> {
+    let mut joined = Rope::default();
+    let mut moves: Vec<Move> = Vec::new();
+    for holder in holders {
+        let from = holder.offset().unwrap_or(start) - start;
+        let alignment = match holder.container.contents {
+            Contents::Bundle(_) => 1 << (from | bundle::ALIGNMENT).trailing_zeros(),
+            Contents::Packages(_) => package::ALIGNMENT,
+            _ => fatbin::ALIGNMENT,
+        };
+        joined.align(alignment);
+        let to = joined.len();
+        joined.append(without(holder, &dropped_slots(holder, dropped))?);
+        moves.push(Move { from: from..from + holder.container.bytes.len() as u64, to: to..joined.len() });
+    }
+    Ok((joined, moves))
+}
+
+fn without(holder: &Holder, slots: &[usize]) -> Result<Rope> {
+    fn kept<'a, T>(entries: &'a [T], slots: &'a [usize]) -> impl Iterator<Item = &'a T> {
+        entries.iter().enumerate().filter(|(slot, _)| !slots.contains(slot)).map(|(_, entry)| entry)
+    }
+    Ok(match &holder.container.contents {
+        _ if slots.is_empty() => holder.container.bytes.clone().into(),
+        Contents::Packages(images) => {
+            let mut packages = Rope::default();
+            kept(images, slots).for_each(|image| packages.append(image.entry.write().0));
+            packages
+        }
+        Contents::Fatbin(container) => fatbin::container(
+            kept(&container.entries, slots).map(|entry| entry.bytes.clone().into()).collect(),
+        ),
+        Contents::Bundle(bundle) => bundle.retain(|slot| !slots.contains(&slot))?,
+        Contents::BundleSection(_) | Contents::Bare(_) => {
+            bail!("cannot prune an image that is in no container")
+        }
+    })
+}
+
+/// Thin and nested archives come out as one ordinary archive.
+fn write_archive(file: &File, contents: Vec<Option<Rope>>) -> Result<Rope> {
+    let mut members: Vec<NewMember> = Vec::new();
+    for (Member { part, .. }, rewritten) in file.members.iter().zip(contents) {
+        let format = Format::of(&part.data);
+        ensure!(format != Format::Coff, "{}: cannot prune COFF files", part.origin);
+        let symbols = match format.is_elf() || format == Format::Bitcode {
+            true => symbols::read(&part.data).with_context(|| part.origin.to_string())?,
+            false => Vec::new(),
+        };
+        members.push(NewMember {
+            name: part.origin.name().file_name().map_or(b"unnamed", OsStrExt::as_bytes),
+            data: rewritten.map_or_else(|| part.data.clone(), |rope| Bytes::from(rope.to_vec())),
+            symbols: symbols
+                .iter()
+                .filter(|symbol| symbol.is_definition())
+                .map(|symbol| symbol.name)
+                .collect(),
+        });
+    }
+    archive::write(&members)
+}

@@ -1,0 +1,179 @@
+//! Gives every byte of the inputs a label, and adds them up as a tree.
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+use super::decode;
+use super::duplicates::{self, Copies};
+use super::image::Image;
+use super::inventory::{File, Inventory, Member};
+use crate::format::kernel::Kernel;
+use crate::origin::{Origin, Printable, printable_path};
+use crate::sys::parallel::JobLimit;
+
+const HOST: &str = "[host code and data]";
+const CONTAINERS: &str = "[container headers and padding]";
+const ARCHIVE: &str = "[archive index and headers]";
+const UNRELATED: &str = "[files without device code]";
+const OUTSIDE_KERNELS: &str = "[outside kernels: functions, data, tables]";
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Dimension {
+    #[value(alias = "arch")]
+    Gpu,
+    Format,
+    File,
+    /// An archive's member, or a file that is no archive
+    Member,
+    Section,
+    Image,
+    Kernel,
+}
+
+#[derive(Default, Serialize)]
+pub struct Node {
+    pub name: String,
+    /// Bytes in the file. Those of the children add up to it.
+    pub stored_size: u64,
+    /// The same bytes, decompressed.
+    pub size: u64,
+    /// The largest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<Node>,
+    #[serde(skip)]
+    index: FxHashMap<String, usize>,
+}
+
+impl Node {
+    fn add(&mut self, mut path: impl Iterator<Item = String>, stored_size: u64, size: u64) {
+        self.stored_size += stored_size;
+        self.size += size;
+        let Some(name) = path.next() else { return };
+        let index = *self.index.entry(name).or_insert_with_key(|name| {
+            self.children.push(Node { name: name.clone(), ..Node::default() });
+            self.children.len() - 1
+        });
+        self.children[index].add(path, stored_size, size);
+    }
+
+    /// Sorts every level, and folds what follows its first `limit` rows into one.
+    pub fn finish(&mut self, limit: usize) {
+        self.index = FxHashMap::default();
+        self.children
+            .sort_by(|a, b| (Reverse(a.stored_size), &a.name).cmp(&(Reverse(b.stored_size), &b.name)));
+        if self.children.len() > limit.saturating_add(1) {
+            let rest = self.children.split_off(limit);
+            let mut folded = Node { name: format!("[{} more]", rest.len()), ..Node::default() };
+            rest.iter().for_each(|node| folded.add(std::iter::empty(), node.stored_size, node.size));
+            self.children.push(folded);
+        }
+        self.children.iter_mut().for_each(|child| child.finish(limit));
+    }
+}
+
+pub struct Breakdown<'a> {
+    pub root: Node,
+    pub duplicates: Vec<Copies<'a>>,
+    pub leftovers: Vec<&'a Image>,
+}
+
+pub fn measure<'a>(inventory: &'a Inventory, by: &[Dimension], jobs: JobLimit) -> Result<Breakdown<'a>> {
+    let images: Vec<&Image> = inventory.images().collect();
+    let kernels = match by.contains(&Dimension::Kernel) {
+        true => decode::each(&images, jobs, |image, data| {
+            let sized = |kernel: &Kernel| Some((decode::demangle(&kernel.name), kernel.code_size?));
+            Ok(decode::kernels(image, &data)?.iter().filter_map(sized).collect())
+        })?,
+        false => Vec::new(),
+    };
+    let mut tally = Tally { root: Node::default(), by, kernels: kernels.into_iter() };
+    inventory.files.iter().for_each(|file| tally.add_file(file));
+    tally.add_other(None, UNRELATED, inventory.unrelated_size);
+    Ok(Breakdown {
+        root: tally.root,
+        duplicates: duplicates::find(&images, jobs)?,
+        leftovers: images.into_iter().filter(|image| image.is_leftover()).collect(),
+    })
+}
+
+struct Tally<'a> {
+    root: Node,
+    by: &'a [Dimension],
+    /// For each image still to come, the names and sizes of its kernels.
+    kernels: std::vec::IntoIter<Vec<(String, u64)>>,
+}
+
+impl Tally<'_> {
+    fn add_file(&mut self, file: &File) {
+        file.members.iter().for_each(|member| self.add_member(member));
+        // The members of a thin archive lie elsewhere, and come on top of its size.
+        let inside = file.members.iter().filter(|member| member.part.own_file.is_none());
+        let inside: usize = inside.map(|member| member.part.data.len()).sum();
+        self.add_other(Some(&file.part.origin), ARCHIVE, file.part.data.len().saturating_sub(inside) as u64);
+    }
+
+    fn add_member(&mut self, member: &Member) {
+        let whole = member.part.data.len() as u64;
+        let containers: u64 = match member.holders.first() {
+            Some(first) if first.section().is_none() && !first.container.is_hidden => whole,
+            _ => whole.min(member.holders.iter().map(|holder| holder.container.bytes.len() as u64).sum()),
+        };
+        // Entries may overlap, and no byte may count twice.
+        let mut left = containers;
+        for image in &member.images {
+            let stored_size = image.stored_size.min(left);
+            left -= stored_size;
+            self.add_image(image, stored_size);
+        }
+        self.add_other(Some(&member.part.origin), CONTAINERS, left);
+        self.add_other(Some(&member.part.origin), HOST, whole - containers);
+    }
+
+    /// A kernel's share of a compressed image is taken to be that of the decompressed one.
+    fn add_image(&mut self, image: &Image, stored_size: u64) {
+        let mut parts = self.kernels.next().unwrap_or_default();
+        parts.push((OUTSIDE_KERNELS.to_owned(), u64::MAX));
+        let stored_up_to = |end: u64| match image.size {
+            size if end == size => stored_size,
+            size => (u128::from(stored_size) * u128::from(end) / u128::from(size)) as u64,
+        };
+        let (mut start, mut stored_start): (u64, u64) = (0, 0);
+        for (kernel, size) in parts {
+            let end = start.saturating_add(size).min(image.size);
+            let path = self.by.iter().map(|dimension| match dimension {
+                Dimension::Gpu => image.target.to_string(),
+                Dimension::Format => image.format.to_string(),
+                Dimension::File => printable_path(&*image.origin().file).to_string(),
+                Dimension::Member => image.origin().to_string(),
+                Dimension::Section => {
+                    Printable(image.holder.section().unwrap_or(b"[no section]")).to_string()
+                }
+                Dimension::Image => format!("image {}: {} {}", image.number, image.target, image.format),
+                Dimension::Kernel => kernel.clone(),
+            });
+            self.root.add(path, stored_up_to(end) - stored_start, end - start);
+            (start, stored_start) = (end, stored_up_to(end));
+        }
+    }
+
+    /// Bytes outside images go under their file or member, and no further than `label`.
+    fn add_other(&mut self, origin: Option<&Origin>, label: &str, size: u64) {
+        let mut path: Vec<String> = Vec::new();
+        for dimension in self.by {
+            match (dimension, origin) {
+                (Dimension::File, Some(origin)) => path.push(printable_path(&*origin.file).to_string()),
+                (Dimension::Member, Some(origin)) if label != ARCHIVE => path.push(origin.to_string()),
+                _ => {
+                    path.push(label.to_owned());
+                    break;
+                }
+            }
+        }
+        if size > 0 {
+            self.root.add(path.into_iter(), size, size);
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! `fatlink check`: whether files run on the GPUs named.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::terminal::{self, BAD, DOUBTFUL, GOOD, Out, count, json_text, paint};
+use super::{Reading, Top, report_error};
+use crate::inspect::check::{self, Orphans, Report, Verdict};
+use crate::inspect::decode::demangle;
+use crate::inspect::gpu::{Choice, Gpu};
+use crate::origin::name_some;
+
+const RUNS: u8 = 0;
+const DOES_NOT_RUN: u8 = 1;
+const ERROR: u8 = 2;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Objects, archives, bitcode, programs, libraries, containers, or folders of them
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The GPUs, such as sm_89 or gfx90a:xnack-. Without any, only look for lost device code
+    #[arg(long, value_delimiter = ',')]
+    gpu: Vec<Gpu>,
+    /// Fail also where the driver would have to compile code at start-up
+    #[arg(long)]
+    no_jit: bool,
+    #[command(flatten)]
+    top: Top,
+    /// Print the verdicts and every container that falls short as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+pub fn run(arguments: Arguments) -> Result<u8> {
+    answer(&arguments).or_else(|error| match error.downcast_ref::<io::Error>() {
+        Some(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Err(error),
+        _ => {
+            report_error(&error);
+            Ok(ERROR)
+        }
+    })
+}
+
+fn answer(arguments: &Arguments) -> Result<u8> {
+    let inventory = arguments.reading.inventory(&arguments.files);
+    // A verdict on the rest could be taken for one on the whole.
+    if !inventory.errors.is_empty() {
+        return Ok(ERROR);
+    }
+    let orphans = check::orphans(&inventory, arguments.reading.jobs())?;
+    let mut reports: Vec<Report> = Vec::new();
+    for gpu in &arguments.gpu {
+        reports.extend(check::check(&inventory, gpu)?);
+    }
+    let verdict = |report: &Report| if orphans.is_empty() { report.verdict() } else { Verdict::CannotRun };
+
+    let mut out = terminal::stdout();
+    if arguments.json {
+        let gpus: Vec<Value> = reports.iter().map(|report| report_record(report, verdict(report))).collect();
+        let orphans: Vec<Value> = orphans.iter().map(orphans_record).collect();
+        terminal::write_json(&mut out, &json!({ "gpus": gpus, "entries_without_image": orphans }))?;
+    } else {
+        orphans.iter().try_for_each(|orphans| write_orphans(&mut out, orphans))?;
+        for report in &reports {
+            write_report(&mut out, report, verdict(report), arguments.top.limit())?;
+        }
+        if reports.is_empty() && orphans.is_empty() {
+            writeln!(out, "No offload entry lacks an image. Add --gpu to check for a GPU.")?;
+        }
+    }
+    out.flush()?;
+    let passes = |report: &Report| match verdict(report) {
+        Verdict::Native => true,
+        Verdict::Jit => !arguments.no_jit,
+        Verdict::CannotRun => false,
+    };
+    Ok(if orphans.is_empty() && reports.iter().all(passes) { RUNS } else { DOES_NOT_RUN })
+}
+
+fn write_orphans(out: &mut Out, Orphans { origin, kind, names }: &Orphans) -> io::Result<()> {
+    let names = name_some(names.iter().map(|name| demangle(name)));
+    writeln!(out, "{origin}: {} for {names}", paint(BAD, format_args!("has {kind} entries but no image")))?;
+    writeln!(out, "  The link dropped the device code. Link again with -B\"$(fatlink shims)\".")
+}
+
+fn write_report(out: &mut Out, report: &Report, verdict: Verdict, limit: usize) -> io::Result<()> {
+    let Report { gpu, jit, lacking, .. } = report;
+    let total = count(report.total(), "container");
+    let (style, headline, detail) = match verdict {
+        Verdict::Native => (GOOD, "runs natively", format!("machine code in {} of {total}", report.native)),
+        Verdict::Jit => (
+            DOUBTFUL,
+            "needs a slow JIT compile at start-up",
+            format!("no machine code in {} of {total}", jit.len()),
+        ),
+        Verdict::CannotRun if !lacking.is_empty() => {
+            (BAD, "cannot run", format!("no code in {} of {total}", lacking.len()))
+        }
+        Verdict::CannotRun if report.total() == 0 => {
+            (BAD, "cannot run", "there is no device code".to_owned())
+        }
+        Verdict::CannotRun => (BAD, "cannot run", "some device code was never linked".to_owned()),
+    };
+    writeln!(out, "{gpu}: {}: {detail}", paint(style, headline))?;
+    for (label, choices) in [("no code", lacking), ("JIT", jit)] {
+        for choice in choices.iter().take(limit) {
+            writeln!(out, "  {label}: {choice} has {}", choice.targets().join(", "))?;
+        }
+        terminal::write_omitted(out, choices.len(), limit)?;
+    }
+    Ok(())
+}
+
+fn report_record(report: &Report, verdict: Verdict) -> Value {
+    let describe = |choice: &Choice| {
+        let images: Vec<usize> = choice.images.iter().map(|image| image.number).collect();
+        json!({ "origin": choice.first().origin().to_string(), "images": images, "targets": choice.targets() })
+    };
+    let [jit, lacking]: [Vec<Value>; 2] =
+        [&report.jit, &report.lacking].map(|list| list.iter().map(describe).collect());
+    let verdict = match verdict {
+        Verdict::Native => "native",
+        Verdict::Jit => "jit",
+        Verdict::CannotRun => "cannot-run",
+    };
+    json!({ "gpu": report.gpu.to_string(), "verdict": verdict, "containers": report.total(), "jit": jit, "lacking": lacking })
+}
+
+fn orphans_record(Orphans { origin, kind, names }: &Orphans) -> Value {
+    let names: Vec<String> = names.iter().map(|name| json_text(name)).collect();
+    json!({ "origin": origin.to_string(), "kind": kind.to_string(), "names": names })
+}

@@ -1,0 +1,73 @@
+//! `fatlink extract`: writes images out, decompressed, as files of their own.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::terminal::{bytes, count};
+use super::{Reading, status};
+use crate::format::stored::Method;
+use crate::inspect::decode;
+use crate::inspect::filter::Filter;
+use crate::inspect::image::Image;
+use crate::origin::{name_some, printable_path};
+use crate::sys::{file, report};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Objects, archives, bitcode, programs, libraries, containers, or folders of them
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The folder to write to, made if needed; - writes the one matching image to standard output
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+    #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+pub fn run(arguments: Arguments) -> Result<u8> {
+    let Arguments { files, output, reading, filter } = arguments;
+    let inventory = reading.inventory(&files);
+    let images = filter.select(&inventory, reading.jobs())?;
+    match images[..] {
+        [] if !inventory.errors.is_empty() => {}
+        [] if inventory.images().next().is_none() => bail!("no device code found"),
+        [] => bail!("no image passes the filters"),
+        [image] if output == Path::new("-") => {
+            file::replace(&output, &image.read(&mut None).with_context(|| image.to_string())?.into())?;
+        }
+        _ if output == Path::new("-") => bail!(
+            "standard output takes one image, but {} match: numbers {}; pick one with --image",
+            images.len(),
+            name_some(images.iter().map(|image| image.number))
+        ),
+        _ => {
+            let folder = printable_path(&output);
+            fs::create_dir_all(&output).with_context(|| format!("cannot make {folder}"))?;
+            let sizes = decode::each(&images, reading.jobs(), |image, data| {
+                let (path, size) = (output.join(file_name(image)), data.len() as u64);
+                // A link that is already there could lead out of the folder.
+                let is_free = path.symlink_metadata().map_or(true, |existing| existing.is_file());
+                ensure!(is_free, "{} is in the way, and is not a plain file", printable_path(&path));
+                file::replace(&path, &data.into())?;
+                Ok(size)
+            })?;
+            let (number, size) = (count(images.len(), "image"), bytes(sizes.iter().sum()));
+            report::line(format!("fatlink: wrote {number} ({size}) to {folder}"));
+        }
+    }
+    Ok(status(&inventory))
+}
+
+/// As in `libfoo.12.sm_90a.cubin`. The number, after the first dot, keeps names apart.
+fn file_name(image: &Image) -> String {
+    let source = file::name_part(image.origin().name().file_name().unwrap_or_default().as_bytes());
+    let stem = source.trim_start_matches(['.', '-']).split('.').next().filter(|stem| !stem.is_empty());
+    let arch = file::name_part(image.target.to_string().as_bytes());
+    let opaque = if image.method == Method::Opaque { ".opaque" } else { "" };
+    format!("{}.{}.{arch}.{}{opaque}", stem.unwrap_or("image"), image.number, image.format.extension())
+}

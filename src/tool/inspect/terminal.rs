@@ -1,0 +1,92 @@
+//! Standard output for people and for pipes: tables, colour where it is seen, and JSON.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, StdoutLock, Write};
+use std::sync::LazyLock;
+
+use anstyle::{AnsiColor, Style};
+use indicatif::BinaryBytes;
+use serde::Serialize;
+use tabwriter::TabWriter;
+
+use crate::origin::Printable;
+
+pub const HEADING: Style = Style::new().bold();
+pub const FAINT: Style = Style::new().dimmed();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+pub const ACCENT: Style = AnsiColor::Cyan.on_default();
+
+static HAS_COLOUR: LazyLock<bool> =
+    LazyLock::new(|| anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never);
+
+pub type Out = BufWriter<StdoutLock<'static>>;
+
+pub fn stdout() -> Out {
+    BufWriter::with_capacity(64 << 10, io::stdout().lock())
+}
+
+pub fn paint(style: Style, text: impl Display) -> String {
+    if *HAS_COLOUR { format!("{style}{text}{style:#}") } else { text.to_string() }
+}
+
+pub fn bytes(size: u64) -> String {
+    BinaryBytes(size).to_string()
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// A figure that an image may not state.
+pub fn figure(value: Option<u64>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}
+
+/// Text from an input as a JSON string. What is not UTF-8 is escaped as on a terminal.
+pub fn json_text(text: &[u8]) -> String {
+    str::from_utf8(text).map_or_else(|_| Printable(text).to_string(), str::to_owned)
+}
+
+/// Writes one line. The error is one of I/O, so that a closed pipe is seen as such.
+pub fn write_json(out: &mut Out, value: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, value)?;
+    writeln!(out)
+}
+
+/// Columns whose heading starts with `>` are aligned to the right.
+pub fn write_table<const N: usize>(
+    out: &mut Out,
+    headings: [&str; N],
+    rows: &[[String; N]],
+) -> io::Result<()> {
+    let widths: [usize; N] = std::array::from_fn(|column| match headings[column].strip_prefix('>') {
+        Some(heading) => rows.iter().map(|row| row[column].chars().count()).fold(heading.len(), usize::max),
+        None => 0,
+    });
+    let mut table = TabWriter::new(out).minwidth(0).ansi(*HAS_COLOUR);
+    let mut line: Vec<u8> = Vec::new();
+    let headings = headings.map(|heading| heading.trim_start_matches('>').to_owned());
+    for (index, row) in [&headings].into_iter().chain(rows).enumerate() {
+        line.clear();
+        for (cell, width) in row.iter().zip(widths) {
+            match index {
+                0 => write!(line, "{}\t", paint(HEADING, format_args!("{cell:>width$}")))?,
+                _ => write!(line, "{cell:>width$}\t")?,
+            }
+        }
+        line.truncate(line.trim_ascii_end().len());
+        line.push(b'\n');
+        table.write_all(&line)?;
+    }
+    table.flush()
+}
+
+/// Says how many of `total` rows a limit left out.
+pub fn write_omitted(out: &mut Out, total: usize, limit: usize) -> io::Result<()> {
+    match total.saturating_sub(limit) {
+        0 => Ok(()),
+        rest => writeln!(out, "{}", paint(FAINT, format_args!("  and {rest} more; --top 0 shows all"))),
+    }
+}
