@@ -38,7 +38,10 @@ pub fn target(text: &[u8]) -> Option<Sm> {
 pub fn kernels(text: &[u8]) -> Vec<Kernel> {
     let mut kernels: Vec<Kernel> = Vec::new();
     let mut tokens = tokens(text);
-    while let Some((start, _)) = tokens.find(|(_, token)| *token == b".entry") {
+    // Much PTX holds only functions, and a search passes over those far faster than tokens do.
+    let Some(last) = memchr::memmem::find_iter(text, b".entry").last() else { return kernels };
+    while let Some((start, b".entry")) = tokens.find(|&(offset, token)| token == b".entry" || offset >= last)
+    {
         let Some((_, name)) = tokens.next() else { break };
         if tokens.find(|(_, token)| matches!(token, [b'{' | b';'])).is_none_or(|(_, token)| token == b";") {
             continue;

@@ -15,7 +15,7 @@ use crate::format::elf::{self, Editor, Move};
 use crate::format::{Format, bundle, fatbin, package, symbols};
 use crate::input::walk::Contents;
 use crate::origin::{Printable, name_some};
-use crate::target::{Family, Form};
+use crate::target::{Family, Form, Target};
 
 pub struct Request<'a> {
     pub gpus: &'a [Gpu],
@@ -34,9 +34,14 @@ pub struct Pruned {
 
 pub fn prune(file: &File, request: &Request) -> Result<Pruned> {
     let mut pruned = Pruned::default();
+    let mut unneeded: Vec<Vec<&Image>> = file
+        .members
+        .iter()
+        .map(|member| choose(member, request, &mut pruned.warnings))
+        .collect::<Result<_>>()?;
+    spare_linked_targets(file, &mut unneeded);
     let mut contents: Vec<Option<Rope>> = Vec::new();
-    for member in &file.members {
-        let dropped = choose(member, request, &mut pruned.warnings)?;
+    for (member, dropped) in file.members.iter().zip(unneeded) {
         pruned.images += member.images.len();
         pruned.dropped += dropped.len();
         let rewritten = (!dropped.is_empty()).then(|| rewrite(member, &dropped));
@@ -95,6 +100,18 @@ fn choose<'a>(member: &'a Member, request: &Request, warnings: &mut Vec<String>)
         }
     }
     Ok(dropped)
+}
+
+/// A link makes an image for every target that any package names. So a target that one member
+/// keeps must stay in the others, whose functions it may call.
+fn spare_linked_targets(file: &File, unneeded: &mut [Vec<&Image>]) {
+    let going: FxHashSet<usize> = unneeded.iter().flatten().map(|image| image.number).collect();
+    let images = file.members.iter().flat_map(|member| &member.images);
+    let staying = images.filter(|image| image.is_packaged() && !going.contains(&image.number));
+    let linked: FxHashSet<&Target> = staying.map(|image| &image.target).collect();
+    for images in unneeded {
+        images.retain(|image| !(image.is_packaged() && linked.contains(&image.target)));
+    }
 }
 
 /// The closest fit in each format, with portable code only where no machine code fits.

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::terminal::{self, BAD, DOUBTFUL, GOOD, Out, count, json_text, paint};
+use super::terminal::{self, BAD, DOUBTFUL, FAINT, GOOD, Out, count, json_text, paint};
 use super::{Reading, Top, report_error};
 use crate::inspect::check::{self, Orphans, Report, Verdict};
 use crate::inspect::decode::demangle;
@@ -113,6 +113,11 @@ fn write_report(out: &mut Out, report: &Report, verdict: Verdict, limit: usize) 
             writeln!(out, "  {label}: {choice} has {}", choice.targets().join(", "))?;
         }
         terminal::write_omitted(out, choices.len(), limit)?;
+    }
+    if !lacking.is_empty() && lacking.len() < report.total() {
+        let caveat =
+            "  The rest runs. Code that picks its kernels by GPU may never load the containers above.";
+        writeln!(out, "{}", paint(FAINT, caveat))?;
     }
     Ok(())
 }

@@ -72,18 +72,22 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 fn write_images(out: &mut Out, images: &[&Image]) -> io::Result<()> {
     let row = |image: &&Image| {
         [
-            image.number.to_string(),
             image.origin().to_string(),
             image.kind.to_string(),
             image.target.to_string(),
             image.format.to_string(),
             image.size.to_string(),
             image.stored_size.to_string(),
+            image.number.to_string(),
             notes(image),
         ]
     };
     let rows: Vec<[String; 8]> = images.iter().map(row).collect();
-    terminal::write_table(out, [">#", "FILE", "KIND", "ARCH", "FORMAT", ">SIZE", ">STORED", "NOTES"], &rows)
+    terminal::write_table(
+        out,
+        ["FILE", "KIND", "ARCH", "FORMAT", ">SIZE", ">STORED", ">IMAGE", "NOTES"],
+        &rows,
+    )
 }
 
 fn notes(image: &Image) -> String {

@@ -3,11 +3,12 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::terminal::{self, ACCENT, DOUBTFUL, FAINT, Out, bytes, count, paint};
 use super::{Reading, Top, status};
+use crate::input::walk;
 use crate::inspect::image::Image;
 use crate::inspect::inventory::Inventory;
 use crate::inspect::size::{self, Breakdown, Dimension, Node};
@@ -168,6 +169,9 @@ fn bar(share: f64) -> String {
 }
 
 fn write_page(path: &Path, record: &Record) -> Result<()> {
+    // In `size --html a.so b.so` the page's name is missing, and a.so must not pay for that.
+    let is_binary = path.is_file() && file::read(path).is_ok_and(|existing| walk::is_understood(&existing));
+    ensure!(!is_binary, "will not replace the binary {} with a page", printable_path(path));
     // With no `<` in it, no name can end the element that holds the data.
     let data = serde_json::to_string(record)?.replace('<', "\\u003c");
     let page = PAGE.replacen("/*script*/", SCRIPT, 1).replacen("/*data*/", &data, 1);
