@@ -24,8 +24,15 @@ pub struct Report<'a> {
     pub gpu: Gpu,
     /// How many containers have machine code for the GPU.
     pub native: usize,
-    pub jit: Vec<Choice<'a>>,
-    pub lacking: Vec<Choice<'a>>,
+    pub jit: Vec<Gap<'a>>,
+    pub lacking: Vec<Gap<'a>>,
+}
+
+/// A container that falls short.
+pub struct Gap<'a> {
+    pub choice: Choice<'a>,
+    /// If it has an image for the GPU: the kernels that only its other images have.
+    pub kernels: Vec<Vec<u8>>,
 }
 
 impl Report<'_> {
@@ -64,24 +71,29 @@ fn check_one(inventory: &Inventory, gpu: Gpu) -> Result<Report<'_>> {
         for choice in choices {
             let is_relinked =
                 choice.first().holder.offset().is_some_and(|offset| relinkable.contains(&offset));
-            match choice.form_for(&report.gpu) {
+            let form = choice.form_for(&report.gpu);
+            let kernels = match form {
+                Some(_) => choice.kernels_beyond(&choice.used_by(&report.gpu))?,
+                None => Vec::new(),
+            };
+            match form.filter(|_| kernels.is_empty()) {
                 Some(Form::Machine) => report.native += 1,
-                form if form.is_some() || is_relinked => report.jit.push(choice),
-                _ => report.lacking.push(choice),
+                form if form.is_some() || is_relinked => report.jit.push(Gap { choice, kernels }),
+                _ => report.lacking.push(Gap { choice, kernels }),
             }
         }
     }
     // What supports both vendors holds CUDA beside HIP, and each GPU uses only its own.
-    let other_runtime = match report.gpu.0.family() {
+    let other_vendor = match report.gpu.0.family() {
         Some(Family::Nvidia) => Family::Amd,
         _ => Family::Nvidia,
     };
     let is_foreign = |choice: &Choice| {
         choice.first().kind != OffloadKind::OpenMp
-            && choice.images.iter().all(|image| image.target.family() == Some(other_runtime))
+            && choice.images.iter().all(|image| image.target.family() == Some(other_vendor))
     };
     if report.native + report.jit.len() > 0 {
-        report.lacking.retain(|choice| !is_foreign(choice));
+        report.lacking.retain(|gap| !is_foreign(&gap.choice));
     }
     Ok(report)
 }

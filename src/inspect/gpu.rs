@@ -1,14 +1,20 @@
 //! A GPU as the user names it, and the sets of images from which a runtime picks one for it.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::str::FromStr;
 use std::sync::Arc;
 
+use anyhow::{Context, Result};
+
 use super::image::Image;
 use super::inventory::Member;
+use super::{decode, host_entries};
+use crate::format::stored::Method;
 use crate::format::{amdgpu, cubin};
 use crate::input::walk::Contents;
 use crate::origin::Printable;
+use crate::sys::parallel::JobLimit;
 use crate::target::{Form, OffloadKind, Sm, Target, split_target_id};
 
 const AMD_FEATURES: [&str; 2] = ["sramecc", "xnack"];
@@ -100,6 +106,34 @@ impl<'a> Choice<'a> {
     /// The best form in which `gpu` finds code here.
     pub fn form_for(&self, gpu: &Gpu) -> Option<Form> {
         self.images.iter().filter_map(|image| gpu.fit(image)).map(|(form, _)| form).min()
+    }
+
+    /// A link takes from all the images that fit; a runtime loads the closest.
+    pub fn used_by(&self, gpu: &Gpu) -> Vec<&'a Image> {
+        let closest = self.images.iter().filter_map(|image| gpu.fit(image)).min();
+        let is_used =
+            |image: &&Image| gpu.fit(image).is_some_and(|fit| image.is_relocatable || Some(fit) == closest);
+        self.images.iter().copied().filter(is_used).collect()
+    }
+
+    /// The kernels that the host can launch from these images, but not from those in `subset`.
+    /// Linking objects built for different GPUs, with `ld -r` or for good, leaves such gaps.
+    pub fn kernels_beyond(&self, subset: &[&Image]) -> Result<Vec<Vec<u8>>> {
+        let part = &self.first().holder.part;
+        let entries = host_entries::read(&part.data).with_context(|| part.origin.to_string())?;
+        if entries.is_empty() || subset.iter().any(|image| image.method == Method::Opaque) {
+            return Ok(Vec::new());
+        }
+        let kernels =
+            decode::each(&self.images, JobLimit::AllCores, |image, data| decode::kernels(image, &data))?;
+        let (mut inside, mut outside): (BTreeSet<Vec<u8>>, BTreeSet<Vec<u8>>) = Default::default();
+        for (image, kernels) in self.images.iter().zip(kernels) {
+            let is_inside = subset.iter().any(|other| other.number == image.number);
+            let names = if is_inside { &mut inside } else { &mut outside };
+            names.extend(kernels.into_iter().map(|kernel| kernel.name));
+        }
+        let launched: BTreeSet<&[u8]> = entries.iter().map(|entry| entry.name).collect();
+        Ok(outside.difference(&inside).filter(|name| launched.contains(&name[..])).cloned().collect())
     }
 
     /// The targets on offer, as in `sm_80`, `sm_90 ptx`.

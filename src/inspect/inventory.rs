@@ -60,6 +60,12 @@ impl Member {
 }
 
 impl File {
+    /// The members of a thin archive lie elsewhere, and come on top of its own size.
+    pub fn size(&self) -> u64 {
+        let outside = self.members.iter().map(|member| &*member.part).filter(|part| part.own_file.is_some());
+        outside.chain([&self.part]).map(|part| part.data.len() as u64).sum()
+    }
+
     /// `search` also looks for fat binaries where no runtime does.
     pub fn read(part: Part, search: bool) -> Result<File> {
         let read = |member: Part| {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashSet;
 
+use super::decode::demangle;
 use super::gpu::{Choice, Gpu};
 use super::image::{Holder, Image, ImageFormat};
 use super::inventory::{File, Member};
@@ -80,12 +81,23 @@ fn choose<'a>(member: &'a Member, request: &Request, warnings: &mut Vec<String>)
         if !choice.images.iter().any(|image| is_for_gpu(image)) {
             continue;
         }
-        if !unserved.is_empty() {
-            let (gpus, targets) = (name_some(unserved), name_some(choice.targets()));
-            let complaint = format!("{choice} has no code for {gpus}, only for {targets}");
+        let lost = if needed.is_empty() { Vec::new() } else { choice.kernels_beyond(&needed)? };
+        if !unserved.is_empty() || !lost.is_empty() {
+            let complaint = match lost.is_empty() {
+                true => format!(
+                    "{choice} has no code for {}, only for {}",
+                    name_some(unserved),
+                    name_some(choice.targets())
+                ),
+                false => format!(
+                    "{choice} has {} only for other GPUs",
+                    name_some(lost.iter().map(|name| demangle(name)))
+                ),
+            };
+            let is_whole = !needed.is_empty() && lost.is_empty();
             ensure!(
-                request.allow_empty || !needed.is_empty(),
-                "{complaint}; --allow-empty drops it all the same"
+                is_whole || request.allow_empty,
+                "{complaint}; --allow-empty drops that code all the same"
             );
             warnings.push(complaint);
         }

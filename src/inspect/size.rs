@@ -109,10 +109,8 @@ struct Tally<'a> {
 impl Tally<'_> {
     fn add_file(&mut self, file: &File) {
         file.members.iter().for_each(|member| self.add_member(member));
-        // The members of a thin archive lie elsewhere, and come on top of its size.
-        let inside = file.members.iter().filter(|member| member.part.own_file.is_none());
-        let inside: usize = inside.map(|member| member.part.data.len()).sum();
-        self.add_other(Some(&file.part.origin), ARCHIVE, file.part.data.len().saturating_sub(inside) as u64);
+        let members: u64 = file.members.iter().map(|member| member.part.data.len() as u64).sum();
+        self.add_other(Some(&file.part.origin), ARCHIVE, file.size().saturating_sub(members));
     }
 
     fn add_member(&mut self, member: &Member) {

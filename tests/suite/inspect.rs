@@ -118,6 +118,7 @@ fn bundles_of_every_form_give_the_bundlers_bytes() {
     let sandbox = Inspector::new(
         "gpus=--offload-arch=gfx1100,gfx90a:xnack+
         hip $gpus --cuda-device-only k.cu -o plain
+        bundle='--targets=host-x86_64-unknown-linux-gnu --input=/dev/null'
         for gpu in gfx1100 gfx90a:xnack+; do
             id=hipv4-amdgcn-amd-amdhsa--$gpu; clang-offload-bundler --type=o --unbundle --input=plain --targets=$id --output=$gpu
             bundle+=\" --targets=$id --input=$gpu\"
@@ -151,7 +152,7 @@ fn hip_objects_of_both_drivers_are_read() {
     let sandbox = Inspector::new(
         "gpus=--offload-arch=gfx1100,gfx90a; hip $gpus k.cu; LLVM=19 hip $gpus --offload-compress m.cu
         g++ main.o k.o m.o $RECORDER -o app; hip $gpus -fgpu-rdc k.cu -o old.o; hipcc $gpus k.cu -o new.o
-        hip $gpus -fgpu-rdc --cuda-device-only --offload-compress k.cu -o device.bc",
+        hip $gpus -fgpu-rdc --cuda-device-only --gpu-bundle-output --offload-compress k.cu -o device.bc",
     );
     sandbox.prints(
         "listed '.compression,.kernels[0].demangled,.kernels[0].shared' app --kernels --arch gfx90a",
@@ -179,7 +180,10 @@ fn c16_packages_in_objects_bitcode_archives_and_programs() {
     );
     sandbox.ok("llvm-offload-binary k.o --image=file=theirs,arch=sm_90; fatlink extract - --arch sm_90 -o - <k.o | cmp - theirs");
     assert_contains(&sandbox.ok("fatlink ls --kernels app omp"), &["k(int*)", "m(int*)", "_top_l"]);
-    assert_contains(&sandbox.ok("fatlink ls k.o"), &["feature=+ptx"]);
+    sandbox.prints(
+        "fatlink-pack -o package --image=file=theirs,$NV,owner=us; listed .properties.owner package",
+        "us",
+    );
 }
 
 #[test]
@@ -221,7 +225,7 @@ fn hidden_containers_unknown_kinds_and_windows_objects() {
         "[]\n.rodata/true/sm_80",
     );
     sandbox.prints("listed .arch,.format windows.obj odd.fatbin", "sm_80/cubin sm_80/kind-32");
-    sandbox.fails("nv=--offload-arch=gfx90a; hip $nv -flto -S -emit-llvm k.cu --cuda-host-only -Xclang -fcuda-include-gpubinary -Xclang k.fatbin -o k.ll
+    sandbox.fails("hip --offload-arch=gfx90a -S -emit-llvm k.cu --cuda-host-only -Xclang -fcuda-include-gpubinary -Xclang k.fatbin -o k.ll
         llvm-as k.ll; fatlink ls k.bc", &["k.bc: cannot read a fat binary inside host bitcode"]);
 }
 

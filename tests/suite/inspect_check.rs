@@ -39,6 +39,21 @@ fn the_parts_that_lack_code_are_named() {
 }
 
 #[test]
+fn c06_an_image_that_lacks_a_kernel_does_not_count() {
+    let sandbox = Inspector::new(
+        "cucc --offload-arch=sm_80,sm_90 k.cu; cucc --offload-arch=sm_80 m.cu
+        ld -r k.o m.o -o joined.o; B= culink main.o k.o m.o $CUDART -o app",
+    );
+    for file in ["joined.o", "app"] {
+        sandbox.prints(&format!("verdicts {file} sm_86,sm_90"), "sm_86=native sm_90=cannot-run 1");
+        assert_contains(
+            &sandbox.ok(&format!("fails fatlink check {file} --gpu sm_90")),
+            &["for sm_90 lacks m(int*)"],
+        );
+    }
+}
+
+#[test]
 fn an_nvcc_device_link_falls_back_on_the_ptx_of_all_its_inputs() {
     let sandbox = Inspector::new(
         "nv k -rdc=true -arch=sm_80; nv m -rdc=true -arch=sm_80; nv m -rdc=true $(code 80) -o bare.o; nv m $(code 80) -o whole.o",

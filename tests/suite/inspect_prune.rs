@@ -82,11 +82,11 @@ fn bundles_stay_readable_by_the_bundler() {
 #[test]
 fn packages_link_with_both_wrappers() {
     let sandbox = Inspector::new(
-        "cucc --offload-arch=sm_80,sm_86,sm_90 k.cu; LLVM=22 cucc --offload-arch=sm_80,sm_86,sm_90 m.cu; ar rcsT thin.a k.o m.o",
+        "cucc --offload-arch=sm_80,sm_86,sm_90 k.cu; LLVM=23 cucc --offload-arch=sm_80,sm_86,sm_90 m.cu; ar rcsT thin.a k.o m.o",
     );
     for shims in ["", "B="] {
         sandbox.prints(
-            &format!("fatlink prune thin.a --keep sm_89 -o lib.a; {shims} culink main.o lib.a $CUDART -o app; kernels app"),
+            &format!("fatlink prune thin.a --keep sm_89 -o lib.a; {shims} culink main.o -Wl,--whole-archive lib.a -Wl,--no-whole-archive $CUDART -o app; kernels app"),
             "sm_86:_Z1kPi sm_86:_Z1mPi",
         );
     }
@@ -120,5 +120,10 @@ fn a_container_is_emptied_only_on_request() {
     sandbox.fails(
         "cucc --offload-arch=sm_80,sm_90 -flto k.cu; fatlink prune k.o --keep sm_90 -o out",
         &["k.o: cannot prune host bitcode"],
+    );
+    sandbox.fails(
+        "cucc --offload-arch=sm_90 k.cu; cucc --offload-arch=sm_80 m.cu; ld -r k.o m.o -o joined.o
+        fatlink prune joined.o --keep sm_90 -o out",
+        &["has m(int*) only for other GPUs"],
     );
 }

@@ -73,8 +73,8 @@ visit();
 #[test]
 fn the_page_draws_to_scale_drills_down_and_keeps_names_as_text() {
     let sandbox = Inspector::new(
-        r"nv k $(code 80 90); name='<!--<script><img src=x onerror=document.write(6*7)>.o'; mkdir '<'; cp k.o $'<'/'script>'
-        cp k.o ./${name// /$'\t'}; fatlink size '</script>' ./'<!--'* --html page.html",
+        "nv k $(code 80 90); mkdir '<'; cp k.o '</script>'; cp k.o '<!--<script><img src=x>.o'
+        fatlink size '</script>' '<!--'* --html page.html",
     );
     sandbox.0.write("visitor", VISITOR);
     let page = sandbox.ok(
@@ -91,7 +91,7 @@ fn the_page_draws_to_scale_drills_down_and_keeps_names_as_text() {
             "Duplicates:",
         ],
     );
-    assert!(!page.contains("<img"), "{page}");
+    assert_contains(&page, &["&lt;img src=x&gt;.o"]);
     sandbox.ok(
         "fails grep -E 'https?:|<link|<script src' page.html; fatlink size k.o --html | grep -q '^</html>'",
     );

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use super::terminal::{self, BAD, DOUBTFUL, FAINT, GOOD, Out, count, json_text, paint};
 use super::{Reading, Top, report_error};
-use crate::inspect::check::{self, Orphans, Report, Verdict};
+use crate::inspect::check::{self, Gap, Orphans, Report, Verdict};
 use crate::inspect::decode::demangle;
-use crate::inspect::gpu::{Choice, Gpu};
+use crate::inspect::gpu::Gpu;
 use crate::origin::name_some;
 
 const RUNS: u8 = 0;
@@ -108,11 +108,19 @@ fn write_report(out: &mut Out, report: &Report, verdict: Verdict, limit: usize) 
         Verdict::CannotRun => (BAD, "cannot run", "some device code was never linked".to_owned()),
     };
     writeln!(out, "{gpu}: {}: {detail}", paint(style, headline))?;
-    for (label, choices) in [("no code", lacking), ("JIT", jit)] {
-        for choice in choices.iter().take(limit) {
-            writeln!(out, "  {label}: {choice} has {}", choice.targets().join(", "))?;
+    for (label, gaps) in [("no code", lacking), ("JIT", jit)] {
+        for Gap { choice, kernels } in gaps.iter().take(limit) {
+            write!(out, "  {label}: {choice} has {}", choice.targets().join(", "))?;
+            if !kernels.is_empty() {
+                write!(
+                    out,
+                    ", but for {gpu} lacks {}",
+                    name_some(kernels.iter().map(|name| demangle(name)))
+                )?;
+            }
+            writeln!(out)?;
         }
-        terminal::write_omitted(out, choices.len(), limit)?;
+        terminal::write_omitted(out, gaps.len(), limit)?;
     }
     if !lacking.is_empty() && lacking.len() < report.total() {
         let caveat =
@@ -123,9 +131,11 @@ fn write_report(out: &mut Out, report: &Report, verdict: Verdict, limit: usize) 
 }
 
 fn report_record(report: &Report, verdict: Verdict) -> Value {
-    let describe = |choice: &Choice| {
+    let describe = |Gap { choice, kernels }: &Gap| {
+        let kernels: Vec<String> = kernels.iter().map(|name| json_text(name)).collect();
+        let origin = choice.first().origin().to_string();
         let images: Vec<usize> = choice.images.iter().map(|image| image.number).collect();
-        json!({ "origin": choice.first().origin().to_string(), "images": images, "targets": choice.targets() })
+        json!({ "origin": origin, "images": images, "targets": choice.targets(), "missing_kernels": kernels })
     };
     let [jit, lacking]: [Vec<Value>; 2] =
         [&report.jit, &report.lacking].map(|list| list.iter().map(describe).collect());

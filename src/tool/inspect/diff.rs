@@ -13,7 +13,7 @@ use super::{Reading, Top};
 use crate::format::kernel::Kernel;
 use crate::inspect::decode::demangle;
 use crate::inspect::diff::{self, Change, Difference, Totals};
-use crate::inspect::inventory::Inventory;
+use crate::inspect::inventory::{File, Inventory};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -57,7 +57,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 }
 
 fn total_size(inventory: &Inventory) -> u64 {
-    inventory.unrelated_size + inventory.files.iter().map(|file| file.part.data.len() as u64).sum::<u64>()
+    inventory.unrelated_size + inventory.files.iter().map(File::size).sum::<u64>()
 }
 
 /// Lost kernels matter most, then gained ones, then changes in registers, then in size.

@@ -46,7 +46,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         "fatlink: kept {} of {}: {} -> {}",
         pruned.images - pruned.dropped,
         count(pruned.images, "image"),
-        bytes(input.part.data.len() as u64),
+        bytes(input.size()),
         bytes(pruned.contents.len())
     ));
     Ok(0)
