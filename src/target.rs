@@ -238,6 +238,27 @@ impl Target {
     }
 }
 
+impl Target {
+    /// [`Target::distance_to`] for code in any form: a link compiles portable code as a GPU would.
+    pub fn link_distance(&self, form: Form, gpu: &Target) -> Option<u32> {
+        let is_plain = Sm::parse(&self.arch).is_some_and(|sm| sm.variant == SmVariant::Plain);
+        let compiled = || Some(3 * self.runs_on(form, gpu).filter(|_| form == Form::Portable && is_plain)?);
+        self.distance_to(gpu).or_else(compiled)
+    }
+
+    /// Whether a link that has an image for `self` must make none for `other`, whose code goes
+    /// into ours: because no GPU would choose that image, or a HIP bundle cannot hold both.
+    pub fn supersedes(&self, other: &Target) -> bool {
+        let covers_same_gpus = match (Sm::parse(&self.arch), Sm::parse(&other.arch)) {
+            (Some(ours), Some(theirs)) => {
+                ours.number == theirs.number && (ours.variant == SmVariant::Family || ours.number == 90)
+            }
+            _ => true,
+        };
+        covers_same_gpus && other.distance_to(self).is_some_and(|distance| distance > 0)
+    }
+}
+
 /// How loosely code for no architecture in particular fits.
 const GENERIC: u32 = 1000;
 

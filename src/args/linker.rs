@@ -51,14 +51,19 @@ pub struct LinkLine {
     pub sysroot: Option<PathBuf>,
     pub rpaths: Vec<OsString>,
     pub output: PathBuf,
+    pub names_output: bool,
     pub emulation: Option<String>,
     pub relocatable: bool,
+    pub shared: bool,
+    pub remaps_inputs: bool,
+    pub allows_duplicates: bool,
     pub gc_sections: bool,
     pub folds_all_functions: bool,
     pub fatal_warnings: bool,
     /// Symbols that the line itself makes undefined, such as with `-u`.
     pub roots: Vec<Vec<u8>>,
-    pub defsyms: Vec<Vec<u8>>,
+    /// Each symbol, and its expression.
+    pub defsyms: Vec<(Vec<u8>, Vec<u8>)>,
     pub wraps: Vec<Vec<u8>>,
     pub dependency_file: Option<PathBuf>,
     /// The linker will print its version or help, and link nothing.
@@ -106,6 +111,8 @@ impl LinkLine {
             b"start-lib" => self.items.push(Item::StartLib),
             b"end-lib" => self.items.push(Item::EndLib),
             b"r" | b"i" | b"Ur" | b"relocatable" => self.relocatable = true,
+            b"shared" | b"Bshareable" => self.shared = true,
+            b"allow-multiple-definition" => self.allows_duplicates = true,
             b"gc-sections" => self.gc_sections = true,
             b"no-gc-sections" => self.gc_sections = false,
             b"fatal-warnings" => self.fatal_warnings = true,
@@ -120,11 +127,16 @@ impl LinkLine {
         let path = || PathBuf::from(os_string(value));
         match name {
             b"l" | b"library" => self.items.push(Item::Library { name: os_string(value), mode: *mode }),
-            b"T" | b"script" => self.items.push(Item::Script { path: path(), mode: *mode }),
+            b"T" | b"script" | b"dT" | b"default-script" => {
+                self.items.push(Item::Script { path: path(), mode: *mode })
+            }
+            b"Y" => self.search_dirs.extend(value.split(|&byte| byte == b':').map(os_string)),
             b"L" | b"library-path" => self.search_dirs.push(os_string(value)),
             b"sysroot" => self.sysroot = Some(path()),
             b"rpath" => self.rpaths.push(os_string(value)),
-            b"o" | b"output" => self.output = path(),
+            b"o" | b"output" => (self.output, self.names_output) = (path(), true),
+            b"remap-inputs" | b"remap-inputs-file" => self.remaps_inputs = true,
+            b"z" if value == b"muldefs" => self.allows_duplicates = true,
             b"m" => self.emulation = Some(value.to_str_lossy().into_owned()),
             b"b" | b"format" => mode.raw_data = value == b"binary",
             b"u" | b"undefined" | b"require-defined" | b"e" | b"entry" => self.roots.push(value.to_vec()),
@@ -132,13 +144,15 @@ impl LinkLine {
             b"wrap" => self.wraps.push(value.to_vec()),
             b"dependency-file" => self.dependency_file = Some(path()),
             b"defsym" => {
+                let (name, expression) = value.split_once_str("=").unwrap_or((value, b""));
                 let is_name_byte = |byte: &u8| byte.is_ascii_alphanumeric() || b"_.$".contains(byte);
-                let mut names = value
-                    .split(|byte| !is_name_byte(byte))
-                    .filter(|name| !name.is_empty())
-                    .map(<[u8]>::to_vec);
-                self.defsyms.extend(names.next());
-                self.roots.extend(names);
+                self.roots.extend(
+                    expression
+                        .split(|byte| !is_name_byte(byte))
+                        .filter(|name| !name.is_empty())
+                        .map(<[u8]>::to_vec),
+                );
+                self.defsyms.push((name.trim_ascii().to_vec(), expression.trim_ascii().to_vec()));
             }
             _ => {}
         }

@@ -49,7 +49,7 @@ const LONG_LOOKALIKES: &[&str] = &[
 /// Short options whose value may be the next argument.
 const SHORT_WITH_VALUE: &[u8] = b"AFGILOPRTYabcefhlmouyz";
 /// Those of them that we act on, and so must know with the value attached.
-const SHORT_JOINED: &[u8] = b"LTbelmou";
+const SHORT_JOINED: &[u8] = b"LTYbelmouz";
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Word<'a> {

@@ -60,6 +60,9 @@ pub struct Options {
     pub device_compiler: DeviceArgs,
     /// For LLVM itself, where it generates device code.
     pub llvm: Vec<OsString>,
+    /// The architectures to link for, in place of those that the inputs were compiled for.
+    pub gpus: Vec<String>,
+    pub embed_ptx: bool,
     pub embed_bitcode: bool,
     pub compress: bool,
     pub compression_level: Option<i32>,
@@ -138,6 +141,7 @@ impl Options {
             b"--device-debug" => self.device_compiler.push("-g"),
             b"--dry-run" => self.dry_run = true,
             b"--embed-bitcode" => self.embed_bitcode = true,
+            b"--embed-ptx" => self.embed_ptx = true,
             b"--emit-fatbin-only" => self.emit_fatbin_only = true,
             b"--print-bindings" => self.print_bindings = true,
             b"--print-selection" => self.print_selection = true,
@@ -174,6 +178,7 @@ impl Options {
             b"--compression-level" | b"-compression-level" => {
                 self.compression_level = Some(number(value, "a whole number")?)
             }
+            b"--gpu" => self.gpus.extend(value.to_str_lossy().split(',').map(str::to_owned)),
             b"--fatbinary-arg" => self.fatbinary_args.push(os_string(value)),
             b"--wrapper-jobs" if value == b"jobserver" => self.jobs = JobLimit::Jobserver,
             b"--wrapper-jobs" => {

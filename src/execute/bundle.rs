@@ -9,7 +9,7 @@ use crate::args::wrapper::Options;
 use crate::bytes::{Bytes, Rope};
 use crate::format::package::{Entry, ImageKind};
 use crate::format::{Format, bundle, fatbin};
-use crate::plan::{Bundle, Container, Plan};
+use crate::plan::{Bundle, Container, KeptPtx, Plan};
 use crate::register::Payload;
 use crate::sys::{file, report};
 use crate::target::{OffloadKind, Release, Target};
@@ -26,12 +26,20 @@ pub fn write(
         .iter()
         .map(|&index| (&plan.devices[index].target, linked[index].image.clone()))
         .collect();
+    if let Some(KeptPtx { path, text: Some(text), .. }) = &bundle.ptx {
+        file::write(path, &text.clone().into())?;
+    }
     let whole = |data: Rope| Payload { data, images: Vec::new() };
     let payload = match &bundle.container {
         Container::Packages => packages(&images),
-        Container::Fatbin => whole(fatbin::container(
-            bundle.devices.iter().filter_map(|&index| linked[index].fatbin_entry.clone()).collect(),
-        )),
+        Container::Fatbin { codec } => {
+            let mut entries: Vec<Rope> =
+                bundle.devices.iter().filter_map(|&index| linked[index].fatbin_entry.clone()).collect();
+            if let Some(ptx) = &bundle.ptx {
+                entries.push(fatbin::ptx_entry(&file::read(&ptx.path)?, *codec)?);
+            }
+            whole(fatbin::container(entries))
+        }
         Container::FatbinByTool { command, output } => {
             if options.verbose {
                 report::line(command.shell_line());

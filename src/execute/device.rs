@@ -1,7 +1,9 @@
 //! Runs the device links, one job for each GPU. A job extracts its own inputs, links and
 //! compresses, so that no stage waits for all of the one before.
 
-use std::path::Path;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{self, Path};
 
 use anyhow::{Context, Result, bail};
 
@@ -9,7 +11,7 @@ use super::diagnose;
 use crate::args::wrapper::Options;
 use crate::bytes::{Bytes, Rope};
 use crate::format::fatbin;
-use crate::plan::{DeviceLink, Plan};
+use crate::plan::{DeviceLink, Plan, Staged};
 use crate::sys::{file, parallel, report, trace};
 
 pub struct Linked {
@@ -36,9 +38,14 @@ pub fn link_all(plan: &Plan, options: &Options, scratch: &Path) -> Result<Vec<Li
 
 /// Writes the inputs where the link's commands expect them.
 pub fn stage(link: &DeviceLink) -> Result<()> {
-    let images = link.inputs.iter().map(|input| (&input.path, &input.data));
-    let list = link.input_list.iter().map(|(path, data)| (path, data));
-    images.chain(list).try_for_each(|(path, data)| file::write(path, &data.clone().into()))
+    for Staged { path, origin, data, is_whole_file } in &link.inputs {
+        // A kept file of an earlier link may be a link to the user's object.
+        let _ = fs::remove_file(path);
+        if !(*is_whole_file && path::absolute(&origin.file).and_then(|file| symlink(file, path)).is_ok()) {
+            file::write(path, &data.clone().into())?;
+        }
+    }
+    link.input_list.iter().try_for_each(|(path, data)| file::write(path, &data.clone().into()))
 }
 
 fn link_one(link: &DeviceLink, options: &Options, scratch: &Path, log: &mut Vec<u8>) -> Result<Linked> {

@@ -9,9 +9,10 @@ use rustc_hash::FxHashSet;
 
 use crate::args::linker::LinkLine;
 use crate::format::Format;
+use crate::format::demangle::demangle;
 use crate::format::symbols::{self, State};
 use crate::input::load::Inputs;
-use crate::origin::{Printable, name_some};
+use crate::origin::name_some;
 use crate::plan::{DeviceLink, Plan};
 use crate::sys::process::Command;
 
@@ -48,14 +49,9 @@ fn undefined_symbols(link: &DeviceLink, output: &[u8]) -> Vec<String> {
         for symbol in
             table.iter().filter(|symbol| symbol.state == State::Undefined && !defined.contains(symbol.name))
         {
-            let demangled = cpp_demangle::Symbol::new(symbol.name).ok().and_then(|name| name.demangle().ok());
-            let readable = demangled.as_ref().map_or(symbol.name, |name| name.as_bytes());
-            if output.contains_str(symbol.name) || output.contains_str(readable) {
-                notes.push(format!(
-                    "{} needs {}, which no device code defines",
-                    input.origin,
-                    Printable(readable)
-                ));
+            let readable = demangle(symbol.name);
+            if output.contains_str(symbol.name) || output.contains_str(&readable) {
+                notes.push(format!("{} needs {readable}, which no device code defines", input.origin));
             }
         }
     }

@@ -34,7 +34,7 @@ pub struct Layout {
 }
 
 /// Up to LLVM 19.
-const SHORT: Layout = Layout {
+pub const SHORT: Layout = Layout {
     stride: 32,
     kind: None,
     address: Field(0, 8),
@@ -46,7 +46,7 @@ const SHORT: Layout = Layout {
 };
 
 /// From LLVM 20.
-const LONG: Layout = Layout {
+pub const LONG: Layout = Layout {
     stride: 56,
     kind: Some(Field(10, 2)),
     flags: Field(12, 4),
@@ -57,10 +57,19 @@ const LONG: Layout = Layout {
     aux: Some(Field(48, 8)),
 };
 
+/// In a long entry, where a short one has the pointer to its name. It holds 1.
+pub const VERSION: Field = Field(8, 2);
+
+/// The layout of the entry that `bytes` start with.
+fn layout_at(bytes: &[u8]) -> &'static Layout {
+    if matches!(bytes, [0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 1..=4, 0, ..]) { &LONG } else { &SHORT }
+}
+
 /// A section of entries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Table {
     pub section: &'static str,
+    /// That of its first entry. Objects from clang 19 and 20 share sections but not layouts.
     pub layout: &'static Layout,
     /// The runtime that all its entries are for. From LLVM 21 runtimes share one table.
     pub owner: Option<OffloadKind>,
@@ -71,15 +80,6 @@ impl Table {
 
     pub fn serves(&self, kind: OffloadKind) -> bool {
         self.owner.is_none_or(|owner| owner == kind)
-    }
-
-    /// The releases of clang that write this table.
-    pub fn releases(&self) -> &'static str {
-        match self.owner {
-            None => "clang 21 or later",
-            Some(_) if *self.layout == LONG => "clang 20",
-            Some(_) => "clang 19 or earlier",
-        }
     }
 
     /// The table whose section satisfies `is_named`. `is_long` is asked when that leaves it open.
@@ -111,11 +111,7 @@ pub fn name_of_symbol(symbol: &[u8]) -> Option<&[u8]> {
 pub fn tables_of(elf: &Elf) -> Result<Vec<(Table, u64)>> {
     let mut tables = Vec::new();
     for section in elf.sections.iter().filter(|section| section.is_allocated()) {
-        // A long entry has its version, 1, and its kind where a short one has a pointer.
-        let is_long = || {
-            let start = elf.contents(section)?.get(..12);
-            Ok(matches!(start, Some([0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 1..=4, 0])))
-        };
+        let is_long = || Ok(*layout_at(elf.contents(section)?) == LONG);
         if let Some(table) = Table::identify(|name| elf.is_named(section, name), is_long)? {
             tables.push((table, section.size));
         }
@@ -126,12 +122,20 @@ pub fn tables_of(elf: &Elf) -> Result<Vec<(Table, u64)>> {
 /// The names of the entries in `table` of a little-endian ELF file, linked or not.
 pub fn names<'a>(data: &'a [u8], table: &Table) -> Result<Vec<&'a [u8]>> {
     let file = object::File::parse(data)?;
-    let stride = u64::from(table.layout.stride);
-    let name_field = u64::from(table.layout.name.0);
     let mut names = Vec::new();
     for section in file.sections().filter(|section| section.name() == Ok(table.section)) {
+        let contents = Fields(section.data()?);
+        let mut name_fields: Vec<u64> = Vec::new();
+        let mut offset: usize = 0;
+        while offset < contents.0.len() {
+            let layout = layout_at(&contents.0[offset..]);
+            name_fields.push(offset as u64 + u64::from(layout.name.0));
+            offset += usize::from(layout.stride);
+        }
         if file.kind() == object::ObjectKind::Relocatable {
-            for (_, relocation) in section.relocations().filter(|(offset, _)| offset % stride == name_field) {
+            for (_, relocation) in
+                section.relocations().filter(|(offset, _)| name_fields.binary_search(offset).is_ok())
+            {
                 let RelocationTarget::Symbol(symbol) = relocation.target() else { continue };
                 let symbol = file.symbol_by_index(symbol)?;
                 let strings =
@@ -150,8 +154,7 @@ pub fn names<'a>(data: &'a [u8], table: &Table) -> Result<Vec<&'a [u8]>> {
             .collect();
         let segments: Vec<(u64, &[u8])> =
             file.segments().map(|segment| Ok((segment.address(), segment.data()?))).collect::<Result<_>>()?;
-        let contents = Fields(section.data()?);
-        for offset in (name_field..contents.0.len() as u64).step_by(stride as usize) {
+        for offset in name_fields {
             let address = match addends.get(&section.address().wrapping_add(offset)) {
                 Some(&addend) => addend as u64,
                 None => contents.u64(offset, "entry name pointer")?,

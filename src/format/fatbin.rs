@@ -217,7 +217,39 @@ impl Codec {
 /// Makes the entry for one linked cubin.
 pub fn cubin_entry(image: &Bytes, sm: Sm, compression: Compression) -> Result<Rope> {
     let cubin = Cubin::parse(image)?;
-    let mut flags = FLAG_64_BIT | FLAG_LINUX;
+    let version = (1, cubin.abi_version.into());
+    if sm.number < 100 {
+        return entry(
+            Description { kind: Kind::CUBIN, sm, version, flags: 0, options: None },
+            image,
+            compression,
+        );
+    }
+    let options = Some(([&[0], cubin.compat].concat(), cubin.compat.len()));
+    entry(Description { kind: Kind::CUBIN, sm, version, flags: FLAG_COMPAT, options }, image, compression)
+}
+
+/// Makes the entry for PTX that needs no further link. It is always compressed.
+pub fn ptx_entry(text: &[u8], codec: Codec) -> Result<Rope> {
+    let sm = super::ptx::target(text).context("the PTX has no .target")?;
+    let version = super::ptx::version(text).context("the PTX has no .version")?;
+    let description = Description { kind: Kind::PTX, sm, version, flags: 0, options: Some((vec![0], 0)) };
+    entry(description, &[text, &[0]].concat().into(), Compression { codec, above_size: 0 })
+}
+
+struct Description {
+    kind: Kind,
+    sm: Sm,
+    /// Major and minor.
+    version: (u16, u16),
+    flags: u64,
+    /// As stored, and the length to declare.
+    options: Option<(Vec<u8>, usize)>,
+}
+
+fn entry(description: Description, image: &Bytes, compression: Compression) -> Result<Rope> {
+    let Description { kind, sm, version, mut flags, .. } = description;
+    flags |= FLAG_64_BIT | FLAG_LINUX;
     flags |= match sm.variant {
         SmVariant::Plain => 0,
         SmVariant::Family => FLAG_FAMILY,
@@ -225,16 +257,15 @@ pub fn cubin_entry(image: &Bytes, sm: Sm, compression: Compression) -> Result<Ro
     };
 
     let mut options: Vec<u8> = Vec::new();
-    if sm.number >= 100 {
-        flags |= FLAG_COMPAT;
+    if let Some((stored, length)) = description.options {
         options.put_u32(ENTRY_HEADER_SIZE as u32 + 8);
-        options.put_u32(cubin.compat.len() as u32);
-        options.push(0);
-        options.extend(cubin.compat);
+        options.put_u32(length as u32);
+        options.extend(stored);
         options.pad_to(8);
     }
 
-    let (payload, compressed_size, plain_size) = if image.len() > compression.above_size {
+    let is_compressible = compression.codec != Codec::Lz4 || lz4::block::compress_bound(image.len()).is_ok();
+    let (payload, compressed_size, plain_size) = if image.len() > compression.above_size && is_compressible {
         let (compressed, flag) = compression.codec.compress(image).context("cannot compress the image")?;
         let size = u32::try_from(compressed.len()).context("the compressed image exceeds 4 GiB")?;
         flags |= flag;
@@ -244,14 +275,14 @@ pub fn cubin_entry(image: &Bytes, sm: Sm, compression: Compression) -> Result<Ro
     };
 
     let mut header: Vec<u8> = Vec::new();
-    header.put_u16(Kind::CUBIN.0);
+    header.put_u16(kind.0);
     header.put_u16(0x0101);
     header.put_u32((ENTRY_HEADER_SIZE + options.len()) as u32);
     header.put_u64(payload.len().next_multiple_of(8) as u64);
     header.put_u32(compressed_size);
     header.put_u32(if options.is_empty() { 0 } else { ENTRY_HEADER_SIZE as u32 });
-    header.put_u16(cubin.abi_version.into());
-    header.put_u16(1);
+    header.put_u16(version.1);
+    header.put_u16(version.0);
     header.put_u32(sm.number);
     header.put_u64(0); // No identifier.
     header.put_u64(flags);

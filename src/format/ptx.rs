@@ -1,6 +1,7 @@
-//! PTX, NVIDIA's portable assembly, read only for its target and its kernels.
+//! PTX, NVIDIA's portable assembly, read only for its target, its symbols and its kernels.
 
 use super::kernel::Kernel;
+use super::symbols::{State, Symbol};
 use crate::target::Sm;
 
 /// Words and braces with their offsets, leaving out comments, strings and other punctuation.
@@ -34,6 +35,37 @@ pub fn target(text: &[u8]) -> Option<Sm> {
     Sm::parse(str::from_utf8(arch).ok()?)
 }
 
+/// The major and minor version of the language.
+pub fn version(text: &[u8]) -> Option<(u16, u16)> {
+    let (_, number) = tokens(text).skip_while(|(_, token)| *token != b".version").nth(1)?;
+    let (major, minor) = str::from_utf8(number).ok()?.split_once('.')?;
+    Some((major.parse().ok()?, minor.parse().ok()?))
+}
+
+/// The functions and variables that other modules can see, and those that this one needs of them.
+pub fn symbols(text: &[u8]) -> Vec<Symbol<'_>> {
+    let mut symbols: Vec<Symbol> = Vec::new();
+    let mut tokens = tokens(text).map(|(_, token)| token);
+    while let Some(linkage) = tokens.next() {
+        let state = match linkage {
+            b".visible" => State::Defined,
+            b".weak" => State::WeakDefined,
+            b".common" => State::Common,
+            b".extern" => State::Undefined,
+            _ => continue,
+        };
+        // A function's result is declared in front of its name.
+        let mut results: usize = 0;
+        let name = tokens.find(|token| {
+            results += usize::from(matches!(*token, b".param" | b".reg"));
+            let is_name = !matches!(token[0], b'.' | b'0'..=b'9');
+            is_name && std::mem::replace(&mut results, 0) == 0
+        });
+        symbols.extend(name.map(|name| Symbol { name, state }));
+    }
+    symbols
+}
+
 /// Registers and memory are assigned only when PTX is compiled, so sizes are all there is to tell.
 pub fn kernels(text: &[u8]) -> Vec<Kernel> {
     let mut kernels: Vec<Kernel> = Vec::new();
@@ -64,6 +96,18 @@ pub fn kernels(text: &[u8]) -> Vec<Kernel> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn symbols_are_found_past_results_and_attributes() {
+        let text =
+            b".extern .func (.param .b32 result[8]) f(.param .b32 x); .visible .global .align 4 .u32 v = 3;
+                     .weak .func g() { ret; } .func hidden() { ret; }";
+        let found: Vec<_> = symbols(text).iter().map(|symbol| (symbol.name, symbol.state)).collect();
+        assert_eq!(
+            found,
+            [(&b"f"[..], State::Undefined), (b"v", State::Defined), (b"g", State::WeakDefined)]
+        );
+    }
 
     #[test]
     fn comments_strings_and_declarations_hold_no_kernels() {

@@ -15,6 +15,7 @@ pub enum Command<'a> {
     EndGroup,
     SearchDir(&'a [u8]),
     Include(&'a [u8]),
+    Output(&'a [u8]),
     Undefined(&'a [u8]),
 }
 
@@ -58,6 +59,13 @@ fn next_token<'a>(text: &mut &'a [u8]) -> Option<Token<'a>> {
     }
 }
 
+pub fn search_dirs(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    parse(text).into_iter().filter_map(|command| match command {
+        Command::SearchDir(dir) => Some(dir),
+        _ => None,
+    })
+}
+
 /// Never fails: what is wrong with a script is for the linker to say.
 pub fn parse(text: &[u8]) -> Vec<Command<'_>> {
     let mut text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
@@ -80,6 +88,7 @@ pub fn parse(text: &[u8]) -> Vec<Command<'_>> {
                 [b"INPUT" | b"GROUP" | b"STARTUP"] => Some(Command::Input { name, as_needed: false }),
                 [b"INPUT" | b"GROUP", b"AS_NEEDED"] => Some(Command::Input { name, as_needed: true }),
                 [b"SEARCH_DIR"] => Some(Command::SearchDir(name)),
+                [b"OUTPUT"] => Some(Command::Output(name)),
                 [b"EXTERN" | b"ENTRY"] => Some(Command::Undefined(name)),
                 _ => None,
             }),

@@ -40,7 +40,7 @@ fn state(undefined: bool, weak: bool, common: bool) -> State {
     }
 }
 
-/// Reads ELF objects, shared libraries, cubins, LLVM bitcode and GCC's LTO objects.
+/// Reads ELF objects, shared libraries, cubins, PTX, LLVM bitcode and GCC's LTO objects.
 pub fn read(data: &[u8]) -> Result<Vec<Symbol<'_>>> {
     match Format::of(data) {
         Format::Bitcode => {
@@ -58,6 +58,7 @@ pub fn read(data: &[u8]) -> Result<Vec<Symbol<'_>>> {
             _ => read_elf::<FileHeader64<Endianness>>(data),
         }
         .context("damaged ELF symbol table"),
+        Format::Ptx => Ok(super::ptx::symbols(data)),
         format => bail!("cannot read the symbols of {format} data"),
     }
 }

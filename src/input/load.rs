@@ -5,8 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
+use bstr::ByteSlice;
 use object::elf::Machine;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::scan::Offload;
 use super::search::SearchPath;
@@ -15,7 +16,7 @@ use crate::args::linker::{Item, LinkLine, Mode};
 use crate::args::os_string;
 use crate::format::{Format, elf, script};
 use crate::origin::Printable;
-use crate::sys::parallel;
+use crate::sys::{file, parallel};
 use crate::toolchain::linker::Linker;
 
 const MAX_SCRIPT_DEPTH: usize = 64;
@@ -74,8 +75,19 @@ pub struct Inputs {
     pub package_args: Vec<usize>,
     /// What we could not find. The linker has the last word on those.
     pub missing: Vec<String>,
+    /// Whether a script lays sections out, and so may name files where we do not look.
+    pub has_layout_script: bool,
+    /// The value of a script's `OUTPUT`.
+    pub script_output: Option<PathBuf>,
     /// The processor of the first ELF object.
     pub machine: Option<Machine>,
+}
+
+impl Inputs {
+    /// Whether some object has CUDA kernels that are linked already, or register themselves.
+    pub fn has_cuda_stubs(&self) -> bool {
+        self.objects.iter().any(|object| object.offload.as_ref().is_ok_and(|offload| offload.has_cuda_stubs))
+    }
 }
 
 #[derive(Clone)]
@@ -117,14 +129,28 @@ pub fn load(line: &LinkLine, linker: Option<&Linker>) -> Result<Inputs> {
         scripts: 0,
     };
     let mut search = SearchPath::new(line, linker);
+    // The folders of a script that is given as an option apply to the whole line.
+    for item in &line.items {
+        if let Item::Script { path, .. } = item
+            && let Some(text) = search.script(path).and_then(|path| file::read(&path).ok())
+        {
+            script::search_dirs(&text).for_each(|dir| search.add(dir));
+        }
+    }
     for item in &line.items {
         loader.item(item, line, &mut search)?;
     }
 
     let Loader { parts, mut inputs, .. } = loader;
-    let offloads = parallel::map(&parts, scan_cost, |part| {
+    let mut offloads = parallel::map(&parts, scan_cost, |part| {
         if elf::is_shared(&part.data) { Ok(Offload::default()) } else { Offload::scan(&part.data) }
     });
+    let supplied: FxHashSet<Vec<u8>> = offloads
+        .iter_mut()
+        .flatten()
+        .flat_map(|offload| std::mem::take(&mut offload.supplied_hooks))
+        .collect();
+    offloads.iter_mut().flatten().for_each(|offload| offload.leave_alone_if(|hook| supplied.contains(hook)));
     inputs.objects =
         parts.into_iter().zip(offloads).map(|(part, offload)| Object { part, offload }).collect();
     Ok(inputs)
@@ -215,7 +241,11 @@ impl Loader<'_> {
         let opened = match Format::of(&part.data) {
             Format::Unknown => Opened::Script(part),
             Format::Archive => {
-                self.parts.extend(part.members()?);
+                // The linker may manage without the member at fault; the check will tell.
+                match part.members() {
+                    Ok(members) => self.parts.extend(members),
+                    Err(error) => self.inputs.missing.push(format!("{error:#}")),
+                }
                 Opened::Archive(first..self.parts.len())
             }
             _ => {
@@ -270,6 +300,7 @@ impl Loader<'_> {
     }
 
     fn script(&mut self, script: &Part, mode: Mode, search: &mut SearchPath) -> Result<()> {
+        self.inputs.has_layout_script |= script.data.contains_str("SECTIONS");
         for command in script::parse(&script.data) {
             match command {
                 script::Command::Input { name, as_needed } => {
@@ -285,6 +316,7 @@ impl Loader<'_> {
                 script::Command::Include(name) => {
                     self.file(search.script(Path::new(&os_string(name))), name, mode, search)?
                 }
+                script::Command::Output(name) => self.inputs.script_output = Some(os_string(name).into()),
                 script::Command::SearchDir(dir) => search.add(dir),
                 script::Command::StartGroup => self.inputs.sequence.push(Element::StartGroup),
                 script::Command::EndGroup => self.inputs.sequence.push(Element::EndGroup),

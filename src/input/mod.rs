@@ -1,6 +1,7 @@
 //! Opens inputs and finds the device code in them.
 
 pub mod host;
+pub mod image;
 pub mod load;
 pub mod request;
 pub mod scan;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::args::linker::LinkLine;
 use crate::args::os_string;
 use crate::sys::file::folder_of;
-use crate::toolchain::linker::Linker;
+use crate::toolchain::linker::{Flavor, Linker};
 
 pub struct SearchPath<'a> {
     line: &'a LinkLine,
@@ -78,7 +78,9 @@ impl<'a> SearchPath<'a> {
             return Some(self.under_sysroot(name));
         }
         let beside_script = folder_of(script).join(&path);
-        if beside_script.is_file() {
+        // mold looks in the current folder first.
+        let is_here = || path.is_file() && self.linker.is_some_and(|linker| linker.flavor() == Flavor::Mold);
+        if beside_script.is_file() && !is_here() {
             return Some(script.with_file_name(OsStr::new(&path)));
         }
         self.script(&path)

@@ -6,6 +6,7 @@ use bstr::ByteSlice;
 use super::decode;
 use super::image::{Image, ImageFormat};
 use super::inventory::Inventory;
+use crate::format::demangle::demangle;
 use crate::format::kernel::Kernel;
 use crate::sys::parallel::JobLimit;
 use crate::target::{OffloadKind, split_target_id};
@@ -62,7 +63,7 @@ impl Filter {
     pub fn kernels(&self, image: &Image, data: &[u8]) -> Result<Vec<Kernel>> {
         let mut kernels = decode::kernels(image, data)?;
         kernels.retain(|Kernel { name, .. }| {
-            passes(&self.kernel, |text| name.contains_str(text) || decode::demangle(name).contains(text))
+            passes(&self.kernel, |text| name.contains_str(text) || demangle(name).contains(text))
         });
         Ok(kernels)
     }

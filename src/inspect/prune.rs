@@ -6,12 +6,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashSet;
 
-use super::decode::demangle;
 use super::gpu::{Choice, Gpu};
 use super::image::{Holder, Image, ImageFormat};
 use super::inventory::{File, Member};
 use crate::bytes::{Bytes, Rope};
 use crate::format::archive::{self, NewMember};
+use crate::format::demangle::demangle;
 use crate::format::elf::{self, Editor, Move};
 use crate::format::{Format, bundle, fatbin, package, symbols};
 use crate::input::walk::Contents;

@@ -10,6 +10,7 @@ use super::decode;
 use super::duplicates::{self, Copies};
 use super::image::Image;
 use super::inventory::{File, Inventory, Member};
+use crate::format::demangle::demangle;
 use crate::format::kernel::Kernel;
 use crate::origin::{Origin, Printable, printable_path};
 use crate::sys::parallel::JobLimit;
@@ -84,7 +85,7 @@ pub fn measure<'a>(inventory: &'a Inventory, by: &[Dimension], jobs: JobLimit) -
     let images: Vec<&Image> = inventory.images().collect();
     let kernels = match by.contains(&Dimension::Kernel) {
         true => decode::each(&images, jobs, |image, data| {
-            let sized = |kernel: &Kernel| Some((decode::demangle(&kernel.name), kernel.code_size?));
+            let sized = |kernel: &Kernel| Some((demangle(&kernel.name), kernel.code_size?));
             Ok(decode::kernels(image, &data)?.iter().filter_map(sized).collect())
         })?,
         false => Vec::new(),

@@ -1,22 +1,28 @@
 //! For each runtime: the container that its images go into, and how they are registered.
 
 use anyhow::{Context, Result, bail, ensure};
+use rustc_hash::FxHashSet;
 
 use super::names::Names;
 use super::tools::Tools;
-use super::{Bundle, Container, DeviceLink};
+use super::{Bundle, Container, DeviceLink, KeptPtx};
 use crate::format::bundle::DEFAULT_LEVEL;
 use crate::format::entries::Table;
 use crate::format::fatbin::{Codec, Compression};
+use crate::format::hooks::Hook;
+use crate::input::host::Host;
 use crate::input::request::Request;
 use crate::origin::name_some;
-use crate::register::{Registration, Runtime};
+use crate::register::{Cpu, Registration, Runtime};
 use crate::select::{Group, Selection, Source};
 use crate::sys::process::Command;
 use crate::target::{Family, OffloadKind, Sm};
 
 /// A later toolkit may have changed the fat binary, so its own `fatbinary` writes it.
 pub const NEWEST_TESTED_CUDA: u32 = 13;
+
+/// That of `fatbinary` in CUDA 13.
+const DEFAULT_CUDA_LEVEL: i32 = 5;
 
 pub fn sm_of(group: &Group) -> Result<Sm> {
     Sm::parse(&group.target.arch).with_context(|| {
@@ -41,19 +47,23 @@ pub fn fatbin_entry(
     if !is_cuda || uses_fatbinary(request, tools)? {
         return Ok(None);
     }
-    let mut compression = Compression::toolkit_default(tools.cuda_major()?);
-    if request.options.compress {
-        let codec =
-            request.options.compression_level.map_or(compression.codec, |level| Codec::Zstd { level });
-        compression = Compression { codec, above_size: 0 };
-    }
-    Ok(Some((sm_of(group)?, compression)))
+    Ok(Some((sm_of(group)?, compression(request, tools)?)))
+}
+
+fn compression(request: &Request, tools: &mut Tools) -> Result<Compression> {
+    let asked = Compression {
+        codec: Codec::Zstd { level: request.options.compression_level.unwrap_or(DEFAULT_CUDA_LEVEL) },
+        above_size: 0,
+    };
+    Ok(if request.options.compress { asked } else { Compression::toolkit_default(tools.cuda_major()?) })
 }
 
 pub fn plan(
     request: &Request,
     selection: &Selection,
+    host: Host,
     links: &[DeviceLink],
+    mut ptx: Option<KeptPtx>,
     names: &mut Names,
     tools: &mut Tools,
 ) -> Result<Vec<Bundle>> {
@@ -82,6 +92,7 @@ pub fn plan(
                 None => Ok(()),
             }
         };
+        let ptx = ptx.take_if(|_| runtime == Runtime::Cuda);
         let container = match runtime {
             Runtime::OpenMp => Container::Packages,
             Runtime::Hip => {
@@ -106,19 +117,34 @@ pub fn plan(
                         let sm = sm_of(group)?.to_string().replace("sm_", "");
                         command.joined(&format!("--image3=kind=elf,sm={sm},file="), &links[index].output);
                     }
+                    if let Some(KeptPtx { sm, path, .. }) = &ptx {
+                        command.joined(
+                            &format!("--image3=kind=ptx,sm={},file=", sm.to_string().replace("sm_", "")),
+                            path,
+                        );
+                    }
                     Container::FatbinByTool { command, output }
                 } else {
-                    Container::Fatbin
+                    Container::Fatbin { codec: compression(request, tools)?.codec }
                 }
             }
         };
         let (registration, output) = if options.emit_fatbin_only {
             (None, line.output.clone())
         } else {
-            let registration = registration(runtime, selection, line.gc_sections, table_suffix.clone())?;
+            let cpu = Cpu::of_machine(host.machine).with_context(|| {
+                format!(
+                    "cannot register device code on {} hosts, only on x86-64, AArch64 and ppc64le",
+                    host.processor
+                )
+            })?;
+            let registration = Registration {
+                table_suffix: table_suffix.clone(),
+                ..registration(runtime, cpu, selection, line.gc_sections)?
+            };
             (Some(registration), names.file(&[kind.to_string().as_bytes(), b"register"], "o"))
         };
-        bundles.push(Bundle { runtime, devices, container, registration, output });
+        bundles.push(Bundle { runtime, devices, container, ptx, registration, output });
     }
     Ok(bundles)
 }
@@ -134,64 +160,62 @@ fn table_suffix(links: &[DeviceLink]) -> String {
 
 fn registration(
     runtime: Runtime,
+    cpu: &'static Cpu,
     selection: &Selection,
     retain: bool,
-    table_suffix: Option<String>,
 ) -> Result<Registration> {
     let kind = runtime.kind();
-    // An object's entries are for the runtimes of its images; without images, they may be for any.
-    let may_be_for = |source: &Source, wanted: &dyn Fn(OffloadKind) -> bool| {
-        source.offload.images.is_empty() || source.offload.images.iter().any(|image| wanted(image.kind))
-    };
-    let mut users: Vec<(Table, Vec<&Source>)> = Vec::new();
-    for source in selection
-        .taken
-        .iter()
-        .filter(|source| may_be_for(source, &|other| other == kind || other == OffloadKind::None))
-    {
-        for table in source.offload.tables.iter().filter(|table| table.serves(kind)) {
-            match users.iter_mut().find(|(known, _)| known == table) {
-                Some((_, sources)) => sources.push(source),
-                None => users.push((*table, vec![source])),
+    let mut registration = Registration::new(runtime, cpu);
+    // Each object's tables, and whether it may add another runtime's entries to them.
+    let mut met: Vec<(&Table, bool)> = Vec::new();
+    for source in &selection.taken {
+        let Source { offload, part, .. } = source;
+        // An object's entries are for the runtimes of its images; without images, they may be for any.
+        let kinds = || offload.images.iter().map(|image| image.kind);
+        let may_be_ours =
+            offload.images.is_empty() || kinds().any(|other| other == kind || other == OffloadKind::None);
+        for table in offload.tables.iter().filter(|table| table.serves(kind)) {
+            met.push((
+                table,
+                table.owner.is_none() && (offload.images.is_empty() || kinds().any(|other| other != kind)),
+            ));
+            if may_be_ours && !registration.tables.iter().any(|known| known.section == table.section) {
+                registration.tables.push(*table);
             }
         }
+        let is_ours = |hook: &&Vec<u8>| {
+            (Hook::of(hook) == Some(Hook::Cuda)) == (runtime == Runtime::Cuda) && runtime != Runtime::OpenMp
+        };
+        registration.hooks.extend(offload.hooks.iter().filter(is_ours).cloned());
+        if retain {
+            let symbols = offload.entry_symbols(&part.data).with_context(|| part.origin.to_string())?;
+            registration.retained.extend(symbols.into_iter().map(<[u8]>::to_vec));
+        }
     }
+    registration.retained.sort();
+    registration.retained.dedup();
 
-    // Two layouts in one section cannot be walked, and libomptarget knows only one layout.
-    let clashes = |a: &Table, b: &Table| runtime == Runtime::OpenMp || a.section == b.section;
-    for (index, (table, sources)) in users.iter().enumerate() {
-        if let Some((other, others)) = users[..index].iter().find(|(other, _)| clashes(table, other)) {
-            let origins = |sources: &[&Source]| name_some(sources.iter().map(|source| &source.part.origin));
+    let mut seen: FxHashSet<Vec<u8>> = FxHashSet::default();
+    for hook in &registration.hooks {
+        // Two constructors would call one hook, and the count of modules would never come out.
+        if !seen.insert(hook.clone()) && runtime == Runtime::Cuda {
+            let users = selection.taken.iter().filter(|source| source.offload.hooks.contains(hook));
             bail!(
-                "cannot register {kind} code from {} ({}) together with code from {} ({}); compile them with one release",
-                other.releases(),
-                origins(others),
-                table.releases(),
-                origins(sources)
+                "{} have the same module ID; was one source file linked twice?",
+                name_some(users.map(|source| &source.part.origin))
             );
         }
     }
+    registration.hooks.retain(|hook| seen.remove(hook));
 
-    let mut retained: Vec<Vec<u8>> = Vec::new();
-    for source in selection.taken.iter().filter(|_| retain) {
-        let symbols = source
-            .offload
-            .entry_symbols(&source.part.data)
-            .with_context(|| source.part.origin.to_string())?;
-        retained.extend(symbols.into_iter().map(<[u8]>::to_vec));
+    // OpenMP's descriptor must point at some table.
+    if runtime == Runtime::OpenMp && registration.tables.is_empty() {
+        registration.lacks_entries =
+            !selection.taken.iter().any(|source| source.offload.tables.contains(&Table::SHARED));
+        registration.tables.push(Table::SHARED);
     }
-    retained.sort();
-    retained.dedup();
-
-    let mut tables: Vec<Table> = users.into_iter().map(|(table, _)| table).collect();
-    let lacks_entries = tables.is_empty()
-        && !selection.taken.iter().any(|source| source.offload.tables.contains(&Table::SHARED));
-    if tables.is_empty() {
-        tables.push(Table::SHARED);
-    }
-    let has_foreign_entries = selection.taken.iter().any(|source| {
-        source.offload.tables.contains(&Table::SHARED) && may_be_for(source, &|other| other != kind)
-    });
-    let has_foreign_entries = has_foreign_entries && tables.contains(&Table::SHARED);
-    Ok(Registration { runtime, tables, lacks_entries, has_foreign_entries, retained, table_suffix })
+    met.retain(|(table, _)| registration.tables.iter().any(|walked| walked.section == table.section));
+    registration.is_mixed =
+        met.iter().any(|&(table, has_foreign_entries)| has_foreign_entries || table != met[0].0);
+    Ok(registration)
 }

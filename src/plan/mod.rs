@@ -5,6 +5,7 @@ mod bundle;
 mod device;
 mod names;
 mod print;
+mod ptx;
 mod tools;
 
 use std::path::{Path, PathBuf};
@@ -12,14 +13,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use crate::bytes::Bytes;
-use crate::format::fatbin::Compression;
+use crate::format::fatbin::{Codec, Compression};
 use crate::input::host::{Host, X86_64};
 use crate::input::request::Request;
 use crate::origin::Origin;
 use crate::register::{Registration, Runtime};
-use crate::select::Selection;
+use crate::select::{Selection, Source};
 use crate::sys::process::Command;
-use crate::target::{Sm, Target};
+use crate::target::{OffloadKind, Sm, Target};
 use crate::toolchain::linker::Flavor;
 use names::Names;
 use tools::Tools;
@@ -31,6 +32,7 @@ pub struct Plan {
     pub host: Option<HostLink>,
     /// Which toolkit and which clang the commands use, and why.
     pub tool_notes: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 /// An image, to be written to a file for a tool to read.
@@ -38,6 +40,8 @@ pub struct Staged {
     pub path: PathBuf,
     pub origin: Origin,
     pub data: Bytes,
+    /// The data is the whole of the user's file, so a symbolic link to that will do.
+    pub is_whole_file: bool,
 }
 
 /// Makes the image for one GPU.
@@ -59,14 +63,25 @@ pub struct Bundle {
     /// Indices into [`Plan::devices`].
     pub devices: Vec<usize>,
     pub container: Container,
+    pub ptx: Option<KeptPtx>,
     /// Absent when the bundle itself is the output.
     pub registration: Option<Registration>,
     pub output: PathBuf,
 }
 
+/// The PTX of the whole program, from which the driver compiles for later GPUs.
+pub struct KeptPtx {
+    pub sm: Sm,
+    pub path: PathBuf,
+    /// What to write there, unless a device link does.
+    pub text: Option<Bytes>,
+}
+
 pub enum Container {
     Packages,
-    Fatbin,
+    Fatbin {
+        codec: Codec,
+    },
     /// NVIDIA's `fatbinary` writes `output`.
     FatbinByTool {
         command: Command,
@@ -94,23 +109,23 @@ impl Plan {
         let mut names = if options.save_temps { Names::beside(&line.output) } else { Names::inside(scratch) };
         let mut tools = Tools::new(request, selection);
 
-        let devices: Vec<DeviceLink> = (selection.groups.iter())
-            .map(|group| device::plan(request, selection.inputs, host, group, &mut names, &mut tools))
+        let mut warnings: Vec<String> = selection.warnings.clone();
+        let ptx = ptx::choose(request, selection, &mut names, &mut warnings)?;
+        let context = device::Context::new(request, selection, host, ptx.as_ref());
+        let devices: Vec<DeviceLink> = selection
+            .groups
+            .iter()
+            .map(|group| device::plan(&context, group, &mut names, &mut tools))
             .collect::<Result<_>>()?;
-        let bundles = bundle::plan(request, selection, &devices, &mut names, &mut tools)?;
+        let bundles = bundle::plan(request, selection, host, &devices, ptx, &mut names, &mut tools)?;
         if options.emit_fatbin_only {
             ensure!(
                 bundles.len() == 1,
                 "--emit-fatbin-only needs device code for one runtime, and the inputs have it for {}",
                 bundles.len()
             );
-            return Ok(Plan { devices, bundles, host: None, tool_notes: tools.notes });
+            return Ok(Plan { devices, bundles, host: None, tool_notes: tools.notes, warnings });
         }
-        ensure!(
-            bundles.is_empty() || host == X86_64,
-            "cannot register device code on {} hosts, only on x86-64",
-            host.processor
-        );
 
         let mut command = Command::new(tools.linker()?);
         // lld reads this option only as its first. Our objects come next, before any library that
@@ -124,19 +139,44 @@ impl Plan {
                 .filter(|(index, _)| selection.inputs.package_args.binary_search(index).is_err())
                 .map(|(_, arg)| arg),
         );
-        // CUDA tells kernels apart by the addresses of host stubs that are otherwise identical.
-        // Folded, they would all launch the same kernel.
-        if line.folds_all_functions && bundles.iter().any(|bundle| bundle.runtime == Runtime::Cuda) {
-            // In mold `safe` does not undo an earlier `all`.
-            command.arg(if request.flavor() == Flavor::Mold { "--icf=none" } else { "--icf=safe" });
-        }
+        command.args(safeguards(request, selection)?);
         let host = HostLink {
             triple: options.host_triple.clone().unwrap_or_else(|| host.triple()),
             command,
             inputs: print::host_inputs(line, &bundles),
-            output: line.output.clone(),
+            output: selection
+                .inputs
+                .script_output
+                .clone()
+                .filter(|_| !line.names_output)
+                .unwrap_or_else(|| line.output.clone()),
             device_dependencies: device::dependencies(request, selection),
         };
-        Ok(Plan { devices, bundles, host: Some(host), tool_notes: tools.notes })
+        Ok(Plan { devices, bundles, host: Some(host), tool_notes: tools.notes, warnings })
     }
+}
+
+/// Options that keep the linker's optimizations from breaking kernels.
+fn safeguards(request: &Request, selection: &Selection) -> Result<Vec<&'static str>> {
+    let mut args: Vec<&str> = Vec::new();
+    // CUDA tells kernels apart by the addresses of host stubs that are otherwise identical.
+    // Folded, they would all launch the same kernel.
+    let has_cuda_stubs = selection.inputs.has_cuda_stubs()
+        || selection.groups.iter().any(|group| group.kinds.contains(&OffloadKind::Cuda));
+    if request.line.folds_all_functions && has_cuda_stubs {
+        // In mold `safe` does not undo an earlier `all`.
+        args.push(if request.flavor() == Flavor::Mold { "--icf=none" } else { "--icf=safe" });
+    }
+    // The registration object keeps entries by their symbols, which `objcopy` may have made local.
+    if request.line.gc_sections && matches!(request.flavor(), Flavor::Bfd | Flavor::Lld) {
+        for Source { offload, part, .. } in
+            selection.taken.iter().filter(|source| !source.offload.tables.is_empty())
+        {
+            if offload.entry_symbols(&part.data)?.is_empty() {
+                args.extend(["-z", "nostart-stop-gc"]);
+                break;
+            }
+        }
+    }
+    Ok(args)
 }

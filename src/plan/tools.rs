@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use crate::format::Format;
 use crate::format::bitcode::Bitcode;
 use crate::input::request::Request;
 use crate::origin::printable_path;
@@ -51,7 +52,8 @@ impl<'a> Tools<'a> {
         let mut libraries = self.selection.inputs.libraries.iter().map(|library| library.path.as_path());
         let runtime = libraries
             .find(|path| path.file_name().is_some_and(|name| name.as_bytes().starts_with(b"libcudart")));
-        let found = Toolkit::find(self.request.options.cuda_path(), runtime);
+        let named = self.request.options.cuda_path().map(Path::to_owned).or_else(Clang::callers_cuda_path);
+        let found = Toolkit::find(named.as_deref(), runtime);
         let toolkit =
             self.require(found, || Toolkit { root: "/usr/local/cuda".into(), source: "default" })?;
         self.notes.push(format!("CUDA toolkit: {} (from {})", printable_path(&toolkit.root), toolkit.source));
@@ -76,8 +78,10 @@ impl<'a> Tools<'a> {
             return Ok(clang.clone());
         }
         let images = self.selection.groups.iter().flat_map(|group| &group.members);
-        let producer =
-            images.filter_map(|(_, image)| Bitcode::parse(&image.entry.image).ok()?.producer()).max();
+        let producer = images
+            .filter(|(_, image)| image.format() == Format::Bitcode)
+            .filter_map(|(_, image)| Bitcode::parse(image.data().ok()?).ok()?.producer())
+            .max();
         let found = Clang::find(self.request.options.clang_path.as_deref(), producer);
         let clang = self.require(found, || Clang { path: Path::new("clang").into(), release: producer })?;
         self.notes.push(format!("clang: {}", printable_path(&clang.path)));

@@ -2,13 +2,22 @@
 
 use object::elf::SHT_PROGBITS;
 
-use super::program::{Address, Case, Label, Program, Step, Value, Word, call, call_into, finalize_at_exit};
-use crate::format::bundle;
+use super::Registration;
+use super::program::{
+    Address, Case, Export, Label, Program, REGISTER, Step, Value, Word, call, call_at, call_into,
+    for_each_entry, unregister_at_exit,
+};
 use crate::format::entries::{Layout, Table};
+use crate::format::hooks::{self, Hook};
+use crate::format::{bundle, fatbin};
 use crate::target::{OffloadKind, Release};
 
 pub const CUDA_REGISTER: &str = "__cudaRegisterFatBinary";
 pub const HIP_REGISTER: &str = "__hipRegisterFatBinary";
+
+const CUDA_KERNEL: &str = "__cudaRegisterFunction";
+const CUDA_MAGIC: u32 = 0x4662_43B1;
+const HIP_MAGIC: u32 = 0x4849_5046;
 
 const HANDLE_SLOT: Address = Label::State.at(0);
 const HANDLE: Value = Value::Stored(HANDLE_SLOT);
@@ -36,14 +45,14 @@ struct Entry {
 
 impl Entry {
     fn new(layout: &Layout) -> Entry {
-        let flags = |shift: u8, mask: u8| Value::Bits { field: layout.flags, shift, mask };
+        let flags = |shift: u8, width: u8| Value::Bits { field: layout.flags, shift, width };
         Entry {
             address: Value::Field(layout.address),
             name: Value::Field(layout.name),
             size: Value::Field(layout.size),
             data: Value::Field(layout.data),
             aux: layout.aux.map(Value::Field),
-            sort: flags(0, 7),
+            sort: flags(0, 3),
             is_extern: flags(3, 1),
             is_constant: flags(4, 1),
             is_normalized: flags(5, 1),
@@ -51,7 +60,7 @@ impl Entry {
     }
 
     fn when(&self, sort: i32, then: Step) -> Case {
-        Case { when: vec![(self.sort, sort)], then }
+        Case { when: vec![(self.sort, sort)], then: vec![then] }
     }
 
     /// The two calls that both runtimes declare alike. An entry without a size is a kernel.
@@ -61,42 +70,91 @@ impl Entry {
         register_variable: &'static str,
     ) -> Vec<Case> {
         let Entry { address, name, size, is_extern, is_constant, .. } = *self;
-        let no_thread_limit = Value::Number(-1);
-        let kernel = call(
-            register_function,
-            [HANDLE, address, name, name, no_thread_limit, NULL, NULL, NULL, NULL, NULL],
-        );
+        let kernel = register_kernel(register_function, address, name);
         let variable =
             call(register_variable, [HANDLE, address, name, name, is_extern, size, is_constant, NULL]);
-        vec![Case { when: vec![(size, 0)], then: kernel }, self.when(VARIABLE, variable)]
+        vec![Case { when: vec![(size, 0)], then: vec![kernel] }, self.when(VARIABLE, variable)]
     }
 }
 
-pub fn cuda(tables: &[Table]) -> Program {
+fn register_kernel(function: &'static str, address: Value, name: Value) -> Step {
+    let no_thread_limit = Value::Number(-1);
+    call(function, [HANDLE, address, name, name, no_thread_limit, NULL, NULL, NULL, NULL, NULL])
+}
+
+pub fn cuda(registration: &Registration) -> Program {
     // libcudart no longer has functions to register surfaces and textures.
     let cases = |entry: &Entry| {
         let Entry { address, name, size, is_extern, is_constant, .. } = *entry;
-        let mut cases = entry.kernel_and_variable("__cudaRegisterFunction", "__cudaRegisterVar");
+        let mut cases = entry.kernel_and_variable(CUDA_KERNEL, "__cudaRegisterVar");
         cases.extend(entry.aux.map(|pointer| {
             let args = [HANDLE, pointer, address, name, is_extern, size, is_constant, NULL];
             entry.when(MANAGED, call("__cudaRegisterManagedVar", args))
         }));
         cases
     };
-    let mut constructor = register_all(CUDA_REGISTER, OffloadKind::Cuda, tables, cases);
-    constructor.extend([call("__cudaRegisterFatBinaryEnd", [HANDLE]), finalize_at_exit()]);
-    Program {
-        images_section: ".nv_fatbin",
+    let mut program = Program {
+        images_section: fatbin::SECTION,
         images_type: SHT_PROGBITS,
         images_alignment: 16,
         descriptor_section: ".nvFatBinSegment",
-        descriptor: descriptor(0x4662_43B1),
-        constructor,
-        finalizer: vec![call("__cudaUnregisterFatBinary", [HANDLE])],
+        descriptor: descriptor(CUDA_MAGIC, 1, Word::Number(0)),
+        state_size: 8,
+        functions: vec![
+            register_all(CUDA_REGISTER, OffloadKind::Cuda, &registration.tables, cases),
+            vec![call("__cudaUnregisterFatBinary", [HANDLE])],
+        ],
+        ..Program::default()
+    };
+    // A kernel's symbol needs only an address of its own, and its name's will do.
+    for (symbol, kernel) in &registration.kernels {
+        let address = Label::Strings.at(program.strings.len() as u64);
+        program.strings.extend(kernel.iter().chain(&[0]));
+        program.exports.push(Export { name: symbol.clone(), address, is_public: true });
+        program.functions[0].push(register_kernel(
+            CUDA_KERNEL,
+            Value::Address(address),
+            Value::Address(address),
+        ));
     }
+    program.functions[0].extend([call("__cudaRegisterFatBinaryEnd", [HANDLE]), unregister_at_exit()]);
+    if !registration.hooks.is_empty() {
+        wait_for_modules(&mut program, &registration.hooks);
+    }
+    program
 }
 
-pub fn hip(tables: &[Table]) -> Program {
+/// Each of nvcc's objects has a constructor that hands its hook a callback, which registers that
+/// object's kernels. So the fat binary is registered when the last of them has called.
+fn wait_for_modules(program: &mut Program, hooks: &[Vec<u8>]) {
+    let count = hooks.len() as u64;
+    let arrivals = Label::State.at(8);
+    let callback = |index: u64| Label::State.at(16 + 8 * index);
+    // The modules' own fat binaries, from whose PTX the driver can link for a later GPU.
+    let original = |index: u64| Label::State.at(16 + 8 * (count + index));
+    program.state_size = original(count + 1).offset;
+    program.descriptor = descriptor(CUDA_MAGIC, 2, Word::Pointer(original(0)));
+    program.is_started_by_others = true;
+
+    for (index, hook) in (0..).zip(hooks) {
+        let address = Label::Function(program.functions.len()).at(0);
+        program.exports.push(Export { name: hook.clone(), address, is_public: false });
+        program.imports.push(hooks::descriptor_symbol(hook));
+        program.functions.push(vec![
+            Step::Store { value: Value::FirstArgument, to: callback(index) },
+            Step::Store { value: Value::Stored(Label::Import(index as usize).at(8)), to: original(index) },
+            Step::Store { value: Value::OneMoreThan(arrivals), to: arrivals },
+            Step::Choose(vec![Case {
+                when: vec![(Value::Stored(arrivals), count as i32)],
+                then: vec![call_at(Value::Address(REGISTER), [])],
+            }]),
+        ]);
+    }
+    program.functions[0]
+        .splice(1..1, (0..count).map(|index| call_at(Value::Stored(callback(index)), [HANDLE])));
+}
+
+pub fn hip(registration: &Registration) -> Program {
     let cases = |entry: &Entry| {
         let Entry { address, name, size, data, is_extern, is_normalized, .. } = *entry;
         let mut cases = entry.kernel_and_variable("__hipRegisterFunction", "__hipRegisterVar");
@@ -112,22 +170,33 @@ pub fn hip(tables: &[Table]) -> Program {
         ]);
         cases
     };
-    let mut constructor = register_all(HIP_REGISTER, OffloadKind::Hip, tables, cases);
-    constructor.push(finalize_at_exit());
+    let mut register = register_all(HIP_REGISTER, OffloadKind::Hip, &registration.tables, cases);
+    register.push(unregister_at_exit());
+    // Objects of clang's old driver share our bundle and handle. They register their own kernels,
+    // and the first to exit unregisters the bundle and clears the handle.
+    let unregister = Step::Choose(vec![
+        Case { when: vec![(HANDLE, 0)], then: Vec::new() },
+        Case { when: Vec::new(), then: vec![call("__hipUnregisterFatBinary", [HANDLE])] },
+    ]);
+    let export = |name: &Vec<u8>| {
+        let address = if Hook::of(name) == Some(Hook::HipHandle) { HANDLE_SLOT } else { Label::Images.at(0) };
+        Export { name: name.clone(), address, is_public: false }
+    };
     Program {
-        images_section: ".hip_fatbin",
+        images_section: bundle::SECTION,
         images_type: SHT_PROGBITS,
         images_alignment: bundle::ALIGNMENT,
         descriptor_section: ".hipFatBinSegment",
-        descriptor: descriptor(0x4849_5046),
-        constructor,
-        finalizer: vec![call("__hipUnregisterFatBinary", [HANDLE])],
+        descriptor: descriptor(HIP_MAGIC, 1, Word::Number(0)),
+        state_size: 8,
+        functions: vec![register, vec![unregister]],
+        exports: registration.hooks.iter().map(export).collect(),
+        ..Program::default()
     }
 }
 
-/// A magic number and version 1, the fat binary, and a null pointer.
-fn descriptor(magic: u32) -> Vec<Word> {
-    vec![Word::Number(u64::from(magic) | 1 << 32), Word::Pointer(Label::Images.at(0)), Word::Number(0)]
+fn descriptor(magic: u32, version: u64, originals: Word) -> Vec<Word> {
+    vec![Word::Number(u64::from(magic) | version << 32), Word::Pointer(Label::Images.at(0)), originals]
 }
 
 fn register_all(
@@ -137,13 +206,15 @@ fn register_all(
     cases: impl Fn(&Entry) -> Vec<Case>,
 ) -> Vec<Step> {
     let mut steps = vec![call_into(HANDLE_SLOT, register, [Value::Address(Label::Descriptor.at(0))])];
-    for (index, table) in tables.iter().enumerate() {
-        let mut cases = cases(&Entry::new(table.layout));
-        if let (None, Some(field)) = (table.owner, table.layout.kind) {
-            let is_ours = (Value::Field(field), kind.number(Release::DEFAULT).into());
-            cases.iter_mut().for_each(|case| case.when.insert(0, is_ours));
-        }
-        steps.push(Step::ForEach { table: index, stride: table.layout.stride, cases });
-    }
+    steps.extend(tables.iter().enumerate().map(|(index, table)| {
+        for_each_entry(index, table, |layout| {
+            let choice = Step::Choose(cases(&Entry::new(layout)));
+            let when = layout
+                .kind
+                .filter(|_| table.owner.is_none())
+                .map(|field| (Value::Field(field), kind.number(Release::DEFAULT).into()));
+            vec![Step::Choose(vec![Case { when: when.into_iter().collect(), then: vec![choice] }])]
+        })
+    }));
     steps
 }

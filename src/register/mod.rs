@@ -3,11 +3,11 @@
 //! Each runtime describes its data and calls as a [`program::Program`], each processor encodes
 //! such programs, and `object` puts the two into an ELF file. No compiler runs.
 
+mod cpu;
 mod gpu;
 mod object;
 mod openmp;
 mod program;
-mod x86_64;
 
 use std::ops::Range;
 
@@ -16,6 +16,7 @@ use anyhow::Result;
 use crate::bytes::Rope;
 use crate::format::entries::Table;
 use crate::target::OffloadKind;
+pub use cpu::Cpu;
 use program::Program;
 
 /// A runtime that we can register images with.
@@ -57,24 +58,44 @@ pub struct Payload {
 #[derive(Debug)]
 pub struct Registration {
     pub runtime: Runtime,
-    /// The tables to walk. OpenMP's runtime takes exactly one.
+    pub cpu: &'static Cpu,
+    /// The tables to walk.
     pub tables: Vec<Table>,
     /// No object has entries, so the linker needs an empty section to define the bounds by.
     pub lacks_entries: bool,
-    /// Whether a table may also hold entries for another runtime.
-    pub has_foreign_entries: bool,
+    /// Whether the tables hold entries of several layouts, or for other runtimes too.
+    pub is_mixed: bool,
     /// Entries to keep from `--gc-sections`, by their symbols.
     pub retained: Vec<Vec<u8>>,
     /// In a relocatable link: what the tables' section names will end in once it is done.
     pub table_suffix: Option<String>,
+    /// The symbols to define for objects that register themselves.
+    pub hooks: Vec<Vec<u8>>,
+    /// CUDA kernels that no object declares: a host symbol to define, and the kernel's name.
+    pub kernels: Vec<(Vec<u8>, Vec<u8>)>,
 }
 
 impl Registration {
+    /// Registers the images and nothing in them.
+    pub fn new(runtime: Runtime, cpu: &'static Cpu) -> Registration {
+        Registration {
+            runtime,
+            cpu,
+            tables: Vec::new(),
+            lacks_entries: false,
+            is_mixed: false,
+            retained: Vec::new(),
+            table_suffix: None,
+            hooks: Vec::new(),
+            kernels: Vec::new(),
+        }
+    }
+
     fn program(&self, images: &[Range<u64>]) -> Program {
         match self.runtime {
             Runtime::OpenMp => openmp::program(self, images),
-            Runtime::Cuda => gpu::cuda(&self.tables),
-            Runtime::Hip => gpu::hip(&self.tables),
+            Runtime::Cuda => gpu::cuda(self),
+            Runtime::Hip => gpu::hip(self),
         }
     }
 

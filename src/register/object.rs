@@ -1,100 +1,111 @@
 //! Puts a registration program and its payload into an ELF object.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use object::elf::{self, RelocationType, SectionFlags, SectionType};
 use object::write::{Object, Relocation, SectionId, Symbol, SymbolId, SymbolSection};
 use object::{
-    Architecture, BinaryFormat, Endianness, RelocationFlags, SectionKind, SymbolFlags, SymbolKind,
-    SymbolScope,
+    BinaryFormat, Endianness, FileFlags, RelocationFlags, SectionKind, SymbolFlags, SymbolKind, SymbolScope,
 };
 
 use super::Registration;
-use super::program::{Address, Label, Program, STATE_SIZE, Word};
-use super::x86_64::{self, Code, Reference, Referent};
+use super::cpu::{Assembler, Code, Reference, Referent};
+use super::program::{Address, Label, Program, REGISTER, UNREGISTER, Word};
 use crate::bytes::{Bytes, Rope};
 use crate::format::elf::Editor;
 
 const READ: u64 = elf::SHF_ALLOC.0;
 const WRITE: u64 = READ | elf::SHF_WRITE.0;
 const EXECUTE: u64 = READ | elf::SHF_EXECINSTR.0;
+/// On every processor, the relocation that changes nothing.
+const NO_CHANGE: RelocationType = RelocationType(0);
 
 struct Builder<'a> {
     object: Object<'static>,
     registration: &'a Registration,
+    program: &'a Program,
+    functions: Vec<Range<u64>>,
     text: SectionId,
     images: SectionId,
     descriptor: SectionId,
     state: SectionId,
-    finalizer: u64,
+    strings: SectionId,
 }
 
 pub fn write(registration: &Registration, program: &Program, payload: Rope) -> Result<Rope> {
-    let mut code = Code::default();
-    let functions = [code.function(&program.constructor), code.function(&program.finalizer)];
+    let cpu = registration.cpu;
+    let mut assembler = Assembler::new(cpu);
+    program.functions.iter().for_each(|steps| assembler.function(steps));
+    let frames = assembler.unwind_tables();
 
-    let mut object = Object::new(BinaryFormat::Elf, Architecture::X86_64, Endianness::Little);
+    let mut object = Object::new(BinaryFormat::Elf, cpu.architecture, Endianness::Little);
+    object.flags = FileFlags::Elf {
+        os_abi: elf::ELFOSABI_NONE,
+        abi_version: 0,
+        e_flags: elf::FileFlags(cpu.file_flags),
+    };
     // Without a name of its own, GNU ld would put the temporary file's into the output.
     object.add_file_symbol(b"fatlink".to_vec());
-    let mut section = |name: &str, sh_type: SectionType, flags: u64, alignment: u64| -> SectionId {
-        let is_zeroed = sh_type == elf::SHT_NOBITS;
-        let id = object.add_section(
-            Vec::new(),
-            name.into(),
-            if is_zeroed { SectionKind::UninitializedData } else { SectionKind::Data },
-        );
-        let section = object.section_mut(id);
-        section.flags = object::SectionFlags::Elf { sh_type, sh_flags: SectionFlags(flags) };
-        if is_zeroed {
-            section.append_bss(STATE_SIZE, alignment)
-        } else {
-            section.append_data(&[], alignment)
-        };
-        id
+    let images_section = program.images_section;
+    let mut builder = Builder {
+        text: add_section(&mut object, ".text.startup", elf::SHT_PROGBITS, EXECUTE, 16),
+        images: add_section(&mut object, images_section, program.images_type, READ, program.images_alignment),
+        descriptor: add_section(&mut object, program.descriptor_section, elf::SHT_PROGBITS, WRITE, 8),
+        strings: add_section(&mut object, ".rodata", elf::SHT_PROGBITS, READ, 1),
+        state: object.add_section(Vec::new(), b".bss".to_vec(), SectionKind::UninitializedData),
+        functions: assembler.functions,
+        object,
+        registration,
+        program,
     };
-    let text = section(".text.startup", elf::SHT_PROGBITS, EXECUTE, 16);
-    let frames = section(".eh_frame", elf::SHT_PROGBITS, READ, 8);
-    // The first priority that is open to programs: before any constructor that launches a kernel.
-    let constructors = section(".init_array.101", elf::SHT_INIT_ARRAY, WRITE, 8);
-    let images = section(program.images_section, program.images_type, READ, program.images_alignment);
-    let descriptor = section(program.descriptor_section, elf::SHT_PROGBITS, WRITE, 8);
-    let state = section(".bss", elf::SHT_NOBITS, WRITE, 8);
-    let properties = section(".note.gnu.property", elf::SHT_NOTE, READ, 8);
-    section(".note.GNU-stack", elf::SHT_PROGBITS, 0, 1);
-    // Only then: mold does not merge sections whose flags differ, as the compiler's may from ours.
-    let empty_table = registration
-        .lacks_entries
-        .then(|| section(registration.tables[0].section, elf::SHT_PROGBITS, WRITE, 8));
-
-    for (role, function) in ["register", "unregister"].into_iter().zip(&functions) {
-        object.add_symbol(Symbol {
-            value: function.start,
-            size: function.end - function.start,
-            section: SymbolSection::Section(text),
-            ..symbol(
-                format!("fatlink.{}.{role}", registration.runtime.kind()).as_bytes(),
-                SymbolScope::Compilation,
-            )
-        });
+    builder.object.append_section_bss(builder.state, program.state_size, 8);
+    builder.object.append_section_data(builder.strings, &program.strings, 1);
+    builder.define_symbols();
+    builder.retain_entries()?;
+    builder.fill(builder.text, assembler.code)?;
+    builder.fill(builder.descriptor, builder.words(&program.descriptor))?;
+    builder.add(".eh_frame", elf::SHT_PROGBITS, READ, frames)?;
+    if !program.is_started_by_others {
+        // The first priority that is open to programs: before any constructor that launches a kernel.
+        builder.add(
+            ".init_array.101",
+            elf::SHT_INIT_ARRAY,
+            WRITE,
+            builder.words(&[Word::Pointer(REGISTER)]),
+        )?;
     }
-    object.append_section_data(properties, x86_64::PROPERTY_NOTE.map(u32::to_le_bytes).as_flattened(), 8);
-
-    let mut builder =
-        Builder { object, registration, text, images, descriptor, state, finalizer: functions[1].start };
-    // A relocatable output keeps its table by a flag instead.
-    builder.retain(empty_table.filter(|_| registration.table_suffix.is_none()))?;
-    builder.fill(text, code)?;
-    builder.fill(frames, x86_64::unwind_tables(&functions))?;
-    builder.fill(descriptor, words(&program.descriptor))?;
-    let mut constructor = Code::default();
-    push_pointer(&mut constructor, Referent::Code(functions[0].start));
-    builder.fill(constructors, constructor)?;
+    builder.add(".note.GNU-stack", elf::SHT_PROGBITS, 0, Code::default())?;
+    if let Some(property) = cpu.protection_property {
+        let note: [u32; 8] = [4, 16, 5, u32::from_le_bytes(*b"GNU\0"), property, 4, 3, 0];
+        builder.add(
+            ".note.gnu.property",
+            elf::SHT_NOTE,
+            READ,
+            Code { bytes: note.map(u32::to_le_bytes).concat(), ..Code::default() },
+        )?;
+    }
 
     // The payload goes in last, by reference, so that it is never copied in memory.
     let skeleton = Bytes::from(builder.object.write()?);
     let mut editor = Editor::new(&skeleton)?;
-    let index = editor.find(|elf, section| elf.is_named(section, program.images_section))[0];
+    let index = editor.find(|elf, section| elf.is_named(section, images_section))[0];
     *editor.contents_mut(index) = payload;
     editor.finish()
+}
+
+fn add_section(
+    object: &mut Object,
+    name: &str,
+    sh_type: SectionType,
+    flags: u64,
+    alignment: u64,
+) -> SectionId {
+    let id = object.add_section(Vec::new(), name.into(), SectionKind::Data);
+    let section = object.section_mut(id);
+    section.flags = object::SectionFlags::Elf { sh_type, sh_flags: SectionFlags(flags) };
+    section.append_data(&[], alignment);
+    id
 }
 
 fn symbol(name: &[u8], scope: SymbolScope) -> Symbol {
@@ -110,48 +121,88 @@ fn symbol(name: &[u8], scope: SymbolScope) -> Symbol {
     }
 }
 
-fn push_pointer(data: &mut Code, referent: Referent) {
-    data.references.push(Reference {
-        offset: data.bytes.len() as u64,
-        kind: elf::R_X86_64_64,
-        referent,
-        addend: 0,
-    });
-    data.bytes.extend([0; 8]);
-}
+impl Builder<'_> {
+    fn words(&self, words: &[Word]) -> Code {
+        let mut data = Code::default();
+        for word in words {
+            match word {
+                Word::Number(number) => data.bytes.extend(number.to_le_bytes()),
+                Word::Pointer(address) => {
+                    data.refer(&[0; 8], self.registration.cpu.pointer, Referent::Address(*address), 0)
+                }
+            }
+        }
+        data
+    }
 
-fn words(words: &[Word]) -> Code {
-    let mut data = Code::default();
-    for word in words {
-        match word {
-            Word::Number(number) => data.bytes.extend(number.to_le_bytes()),
-            Word::Pointer(address) => push_pointer(&mut data, Referent::Address(*address)),
+    fn define_symbols(&mut self) {
+        for (role, address) in [("register", REGISTER), ("unregister", UNREGISTER)] {
+            let name = format!("fatlink.{}.{role}", self.registration.runtime.kind());
+            self.define(name.as_bytes(), address, SymbolScope::Compilation);
+        }
+        for export in &self.program.exports {
+            self.define(
+                &export.name,
+                export.address,
+                if export.is_public { SymbolScope::Dynamic } else { SymbolScope::Linkage },
+            );
         }
     }
-    data
-}
 
-impl Builder<'_> {
-    /// Nothing refers to an entry, so `--gc-sections` may drop them all. Relocations that change
-    /// no bytes make the constructor refer to each; every linker honours those.
-    fn retain(&mut self, empty_table: Option<SectionId>) -> Result<()> {
-        let mut retained: Vec<SymbolId> =
-            empty_table.iter().map(|&table| self.object.section_symbol(table)).collect();
-        for name in &self.registration.retained {
-            // Weak, so that it never takes a member out of an archive.
-            retained
-                .push(self.object.add_symbol(Symbol { weak: true, ..symbol(name, SymbolScope::Unknown) }));
+    fn define(&mut self, name: &[u8], address: Address, scope: SymbolScope) {
+        let Ok((section, value)) = self.place(address) else { return };
+        let (kind, size) = match address.label {
+            Label::Function(index) => (SymbolKind::Text, self.functions[index].end - value),
+            _ => (SymbolKind::Data, 1),
+        };
+        let id = self.object.add_symbol(Symbol {
+            value,
+            size,
+            kind,
+            section: SymbolSection::Section(section),
+            ..symbol(name, scope)
+        });
+        if let (SymbolKind::Text, SymbolFlags::Elf { st_other, .. }) =
+            (kind, self.object.symbol_flags_mut(id))
+        {
+            st_other.0 |= self.registration.cpu.function_bits;
         }
-        retained.into_iter().try_for_each(|symbol| self.relocate(self.text, 0, elf::R_X86_64_NONE, symbol, 0))
+    }
+
+    /// Nothing refers to an entry, so `--gc-sections` may drop them all. Relocations that change
+    /// no bytes make our code refer to each; every linker honours those.
+    fn retain_entries(&mut self) -> Result<()> {
+        let registration = self.registration;
+        // Weak, so that they never take a member out of an archive.
+        let weak = |name: &Vec<u8>| {
+            self.object.add_symbol(Symbol { weak: true, ..symbol(name, SymbolScope::Unknown) })
+        };
+        let mut retained: Vec<SymbolId> = registration.retained.iter().map(weak).collect();
+        // Only then: mold does not merge sections whose flags differ, as the compiler's may from ours.
+        if registration.lacks_entries {
+            let table =
+                add_section(&mut self.object, registration.tables[0].section, elf::SHT_PROGBITS, WRITE, 8);
+            // A relocatable output keeps its table by a flag instead.
+            retained.extend(registration.table_suffix.is_none().then(|| self.object.section_symbol(table)));
+        }
+        retained.into_iter().try_for_each(|symbol| self.relocate(self.text, 0, NO_CHANGE, symbol, 0))
+    }
+
+    fn add(&mut self, name: &str, kind: SectionType, flags: u64, contents: Code) -> Result<()> {
+        let section = add_section(&mut self.object, name, kind, flags, 8);
+        self.fill(section, contents)
     }
 
     fn fill(&mut self, section: SectionId, contents: Code) -> Result<()> {
         self.object.append_section_data(section, &contents.bytes, 1);
         for Reference { offset, kind, referent, addend } in contents.references {
             let (symbol, distance) = match referent {
-                Referent::Address(address) => self.locate(address),
-                Referent::Function(name) => (self.undefined(name, SymbolScope::Unknown), 0),
-                Referent::Code(offset) => (self.object.section_symbol(self.text), offset),
+                Referent::Symbol(name) => (self.undefined(name.as_bytes(), SymbolScope::Unknown), 0),
+                Referent::Address(address) => match self.place(address) {
+                    Ok((section, distance)) => (self.object.section_symbol(section), distance),
+                    // Hidden, so that each shared library has its own.
+                    Err(name) => (self.undefined(&name, SymbolScope::Linkage), address.offset),
+                },
             };
             self.relocate(section, offset, kind, symbol, addend + distance as i64)?;
         }
@@ -172,29 +223,26 @@ impl Builder<'_> {
         )?)
     }
 
-    fn locate(&mut self, Address { label, offset }: Address) -> (SymbolId, u64) {
-        let (section, start) = match label {
-            Label::Images => (self.images, 0),
-            Label::Descriptor => (self.descriptor, 0),
-            Label::State => (self.state, 0),
-            Label::Finalizer => (self.text, self.finalizer),
-            Label::TableStart(table) => return (self.bound("start", table), offset),
-            Label::TableStop(table) => return (self.bound("stop", table), offset),
+    /// Where an address is in this object, or else the name of the symbol that it counts from.
+    fn place(&self, Address { label, offset }: Address) -> Result<(SectionId, u64), Vec<u8>> {
+        let bound = |which: &str, table: usize| {
+            let suffix = self.registration.table_suffix.as_deref().unwrap_or_default();
+            Err(format!("__{which}_{}{suffix}", self.registration.tables[table].section).into_bytes())
         };
-        (self.object.section_symbol(section), start + offset)
+        match label {
+            Label::Images => Ok((self.images, offset)),
+            Label::Descriptor => Ok((self.descriptor, offset)),
+            Label::State => Ok((self.state, offset)),
+            Label::Strings => Ok((self.strings, offset)),
+            Label::Function(index) => Ok((self.text, self.functions[index].start + offset)),
+            Label::Import(index) => Err(self.program.imports[index].clone()),
+            Label::TableStart(table) => bound("start", table),
+            Label::TableStop(table) => bound("stop", table),
+        }
     }
 
-    /// Hidden, so that each shared library walks its own table.
-    fn bound(&mut self, which: &str, table: usize) -> SymbolId {
-        let suffix = self.registration.table_suffix.as_deref().unwrap_or_default();
-        self.undefined(
-            &format!("__{which}_{}{suffix}", self.registration.tables[table].section),
-            SymbolScope::Linkage,
-        )
-    }
-
-    fn undefined(&mut self, name: &str, scope: SymbolScope) -> SymbolId {
-        let known = self.object.symbol_id(name.as_bytes());
-        known.unwrap_or_else(|| self.object.add_symbol(symbol(name.as_bytes(), scope)))
+    fn undefined(&mut self, name: &[u8], scope: SymbolScope) -> SymbolId {
+        let known = self.object.symbol_id(name);
+        known.unwrap_or_else(|| self.object.add_symbol(symbol(name, scope)))
     }
 }

@@ -3,8 +3,10 @@
 use std::ops::Range;
 
 use super::Registration;
-use super::program::{Address, Case, Label, Program, Step, Value, Word, call, call_into, finalize_at_exit};
-use crate::format::entries::Field;
+use super::program::{
+    Address, Case, Label, Program, Step, Value, Word, call, call_into, for_each_entry, unregister_at_exit,
+};
+use crate::format::entries::{self, Field, LONG, Layout};
 use crate::format::package;
 use crate::target::{OffloadKind, Release};
 
@@ -17,6 +19,8 @@ const TABLE_STOP_FIELD: u64 = 24;
 
 const COPY_START: Address = Label::State.at(0);
 const COPY_STOP: Address = Label::State.at(8);
+/// Where a short entry is made into a long one.
+const WIDENED: Address = Label::State.at(16);
 
 pub fn program(registration: &Registration, images: &[Range<u64>]) -> Program {
     let pointer = |label: Label, offset: u64| Word::Pointer(label.at(offset));
@@ -30,7 +34,13 @@ pub fn program(registration: &Registration, images: &[Range<u64>]) -> Program {
     }
 
     let this = [Value::Address(Label::Descriptor.at(0))];
-    let mut program = Program {
+    let mut register = vec![call(REGISTER, this), unregister_at_exit()];
+    let mut unregister = vec![call("__tgt_unregister_lib", this)];
+    if registration.is_mixed {
+        register.splice(..0, gather_entries(registration, images.len() as u64 + 1));
+        unregister.push(call("free", [Value::Stored(COPY_START)]));
+    }
+    Program {
         // A later link must not merge a finished image into the packages that it discards.
         images_section: if registration.table_suffix.is_some() {
             ".llvm.offloading.relocatable"
@@ -39,35 +49,52 @@ pub fn program(registration: &Registration, images: &[Range<u64>]) -> Program {
         },
         images_type: package::SECTION_TYPE,
         images_alignment: package::ALIGNMENT,
-        descriptor_section: ".data.rel.ro",
+        descriptor_section: if registration.is_mixed { ".data" } else { ".data.rel.ro" },
         descriptor,
-        constructor: vec![call(REGISTER, this), finalize_at_exit()],
-        finalizer: vec![call("__tgt_unregister_lib", this)],
-    };
-    let layout = registration.tables[0].layout;
-    if let Some(kind) = layout.kind.filter(|_| registration.has_foreign_entries) {
-        program.descriptor_section = ".data";
-        program.constructor.splice(..0, copy_own_entries(kind, layout.stride, images.len() as u64 + 1));
-        program.finalizer.push(call("free", [Value::Stored(COPY_START)]));
+        state_size: WIDENED.offset + u64::from(LONG.stride),
+        functions: vec![register, unregister],
+        ..Program::default()
     }
-    program
 }
 
-/// The runtime crashes on a CUDA or HIP entry in front of its own, so it gets a copy without them.
-fn copy_own_entries(kind: Field, stride: u8, records: u64) -> Vec<Step> {
-    let own = Case {
-        when: vec![(Value::Field(kind), OffloadKind::OpenMp.number(Release::DEFAULT).into())],
-        then: call_into(
-            COPY_STOP,
-            "mempcpy",
-            [Value::Stored(COPY_STOP), Value::Entry, Value::Number(stride.into())],
-        ),
+/// The runtime takes one table of one layout, and crashes on a CUDA or HIP entry in front of its
+/// own. So it gets a copy of its own entries, all long.
+fn gather_entries(registration: &Registration, records: u64) -> Vec<Step> {
+    let own_kind: i32 = OffloadKind::OpenMp.number(Release::DEFAULT).into();
+    let append = |entry: Value| {
+        call_into(COPY_STOP, "mempcpy", [Value::Stored(COPY_STOP), entry, Value::Number(LONG.stride.into())])
     };
+    let copy = |layout: &'static Layout| match layout.kind {
+        Some(kind) => vec![Step::Choose(vec![Case {
+            when: vec![(Value::Field(kind), own_kind)],
+            then: vec![append(Value::Entry)],
+        }])],
+        None => {
+            let set = |field: Field, value: Value| Step::Store {
+                value,
+                to: Label::State.at(WIDENED.offset + u64::from(field.0)),
+            };
+            // In the order of their offsets, since each store writes a whole word.
+            vec![
+                set(entries::VERSION, Value::Number(1 | own_kind << 16)),
+                set(LONG.flags, Value::Field(layout.flags)),
+                set(LONG.address, Value::Field(layout.address)),
+                set(LONG.name, Value::Field(layout.name)),
+                set(LONG.size, Value::Field(layout.size)),
+                set(LONG.data, Value::Field(layout.data)),
+                append(Value::Address(WIDENED)),
+            ]
+        }
+    };
+
+    // A long entry is less than twice a short one.
     let mut steps = vec![
-        call_into(COPY_START, "malloc", [Value::TableSize(0)]),
+        call_into(COPY_START, "calloc", [Value::SizeOfTables(registration.tables.len()), Value::Number(2)]),
         Step::Store { value: Value::Stored(COPY_START), to: COPY_STOP },
-        Step::ForEach { table: 0, stride, cases: vec![own] },
     ];
+    steps.extend(
+        registration.tables.iter().enumerate().map(|(index, table)| for_each_entry(index, table, copy)),
+    );
     for record in 0..records {
         for (bound, field) in [(COPY_START, TABLE_START_FIELD), (COPY_STOP, TABLE_STOP_FIELD)] {
             steps.push(Step::Store {

@@ -4,12 +4,9 @@ use std::fmt::{self, Display};
 
 use object::elf::SectionType;
 
-use crate::format::entries::Field;
+use crate::format::entries::{self, Field, Layout, Table};
 
-/// The size of [`Label::State`].
-pub const STATE_SIZE: u64 = 16;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Label {
     /// The payload.
     Images,
@@ -17,7 +14,11 @@ pub enum Label {
     Descriptor,
     /// Variables, at first zero.
     State,
-    Finalizer,
+    Strings,
+    /// An index into [`Program::functions`].
+    Function(usize),
+    /// An index into [`Program::imports`].
+    Import(usize),
     /// The bounds of the registration's table with this index.
     TableStart(usize),
     TableStop(usize),
@@ -46,10 +47,13 @@ pub enum Word {
 pub enum Value {
     Number(i32),
     Address(Address),
-    /// The pointer that is stored at an address.
+    /// The word that is stored at an address.
     Stored(Address),
-    /// The size in bytes of the table with this index.
-    TableSize(usize),
+    OneMoreThan(Address),
+    /// The size in bytes of this many tables together.
+    SizeOfTables(usize),
+    /// Valid only in a function's first step.
+    FirstArgument,
     /// The address of the entry that a loop is at.
     Entry,
     Field(Field),
@@ -57,55 +61,105 @@ pub enum Value {
     Bits {
         field: Field,
         shift: u8,
-        mask: u8,
+        width: u8,
     },
+}
+
+#[derive(Clone, Copy)]
+pub enum Callee {
+    Named(&'static str),
+    At(Value),
 }
 
 pub enum Step {
     Call {
-        function: &'static str,
+        function: Callee,
         args: Vec<Value>,
         result: Option<Address>,
     },
+    /// Writes a whole word.
     Store {
         value: Value,
         to: Address,
     },
-    /// For each entry of a table, takes the first case that matches, if any does.
+    /// Takes the first case that matches, if any does.
+    Choose(Vec<Case>),
+    /// Repeats `body`, which must advance, from the start of a table to its end.
     ForEach {
         table: usize,
-        stride: u8,
-        cases: Vec<Case>,
+        body: Vec<Step>,
     },
+    Advance(u8),
 }
 
 pub struct Case {
     /// Each value must equal its number.
     pub when: Vec<(Value, i32)>,
-    pub then: Step,
+    pub then: Vec<Step>,
 }
 
 pub fn call(function: &'static str, args: impl Into<Vec<Value>>) -> Step {
-    Step::Call { function, args: args.into(), result: None }
+    Step::Call { function: Callee::Named(function), args: args.into(), result: None }
 }
 
 pub fn call_into(result: Address, function: &'static str, args: impl Into<Vec<Value>>) -> Step {
-    Step::Call { function, args: args.into(), result: Some(result) }
+    Step::Call { function: Callee::Named(function), args: args.into(), result: Some(result) }
 }
+
+pub fn call_at(function: Value, args: impl Into<Vec<Value>>) -> Step {
+    Step::Call { function: Callee::At(function), args: args.into(), result: None }
+}
+
+/// Visits each entry of a table. A runtime's own table may mix both layouts: a long entry starts
+/// with zero, where a short one has an address, and goes on with its version.
+pub fn for_each_entry(index: usize, table: &Table, visit: impl Fn(&'static Layout) -> Vec<Step>) -> Step {
+    let step_over = |layout: &'static Layout| {
+        let mut steps = visit(layout);
+        steps.push(Step::Advance(layout.stride));
+        steps
+    };
+    let is_long = vec![(Value::Field(Field(0, 8)), 0), (Value::Field(entries::VERSION), 1)];
+    let body = match table.owner {
+        None => step_over(&entries::LONG),
+        Some(_) => vec![Step::Choose(vec![
+            Case { when: is_long, then: step_over(&entries::LONG) },
+            Case { when: Vec::new(), then: step_over(&entries::SHORT) },
+        ])],
+    };
+    Step::ForEach { table: index, body }
+}
+
+/// The first two functions of every program.
+pub const REGISTER: Address = Label::Function(0).at(0);
+pub const UNREGISTER: Address = Label::Function(1).at(0);
 
 /// `atexit` rather than a destructor, so that we unregister before the GPU driver shuts down.
-pub fn finalize_at_exit() -> Step {
-    call("atexit", [Value::Address(Label::Finalizer.at(0))])
+pub fn unregister_at_exit() -> Step {
+    call("atexit", [Value::Address(UNREGISTER)])
 }
 
+/// A symbol that other objects refer to.
+pub struct Export {
+    pub name: Vec<u8>,
+    pub address: Address,
+    /// Whether it is visible outside a shared library.
+    pub is_public: bool,
+}
+
+#[derive(Default)]
 pub struct Program {
     pub images_section: &'static str,
     pub images_type: SectionType,
     pub images_alignment: u64,
     pub descriptor_section: &'static str,
     pub descriptor: Vec<Word>,
-    pub constructor: Vec<Step>,
-    pub finalizer: Vec<Step>,
+    pub state_size: u64,
+    pub strings: Vec<u8>,
+    pub functions: Vec<Vec<Step>>,
+    /// Whether other objects' constructors call [`REGISTER`], which is otherwise a constructor.
+    pub is_started_by_others: bool,
+    pub imports: Vec<Vec<u8>>,
+    pub exports: Vec<Export>,
 }
 
 impl Display for Address {
@@ -120,41 +174,53 @@ impl Display for Value {
             Value::Number(number) => write!(f, "{number}"),
             Value::Address(address) => write!(f, "&{address}"),
             Value::Stored(address) => write!(f, "{address}"),
-            Value::TableSize(table) => write!(f, "sizeof(table {table})"),
+            Value::OneMoreThan(address) => write!(f, "{address} + 1"),
+            Value::SizeOfTables(_) => f.write_str("sizeof(tables)"),
+            Value::FirstArgument => f.write_str("argument"),
             Value::Entry => f.write_str("entry"),
             Value::Field(Field(offset, _)) => write!(f, "entry[{offset}]"),
-            Value::Bits { field, shift, mask } => write!(f, "(entry[{}] >> {shift} & {mask})", field.0),
+            Value::Bits { field, shift, width } => {
+                write!(f, "entry[{}].bits[{shift}..{}]", field.0, shift + width)
+            }
         }
     }
 }
 
-impl Display for Step {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Step::Call { function, args, result } => {
-                let args: Vec<String> = args.iter().map(Value::to_string).collect();
-                let result = result.map(|result| format!("{result} = ")).unwrap_or_default();
-                write!(f, "{result}{function}({})", args.join(", "))
-            }
-            Step::Store { value, to } => write!(f, "{to} = {value}"),
-            Step::ForEach { table, stride, cases } => {
-                write!(f, "for each entry of {stride} bytes in table {table}:")?;
-                cases.iter().try_for_each(|case| {
-                    let tests: Vec<String> =
-                        case.when.iter().map(|(value, number)| format!("{value} == {number}")).collect();
-                    write!(f, "\n    if {}: {}", tests.join(" and "), case.then)
-                })
+fn list(f: &mut fmt::Formatter<'_>, steps: &[Step], depth: usize) -> fmt::Result {
+    let indent = "  ".repeat(depth);
+    steps.iter().try_for_each(|step| match step {
+        Step::Call { function, args, result } => {
+            let args: Vec<String> = args.iter().map(Value::to_string).collect();
+            let result = result.map(|result| format!("{result} = ")).unwrap_or_default();
+            match function {
+                Callee::Named(name) => writeln!(f, "{indent}{result}{name}({})", args.join(", ")),
+                Callee::At(value) => writeln!(f, "{indent}{result}({value})({})", args.join(", ")),
             }
         }
-    }
+        Step::Store { value, to } => writeln!(f, "{indent}{to} = {value}"),
+        Step::Choose(cases) => cases.iter().try_for_each(|case| {
+            let tests: Vec<String> =
+                case.when.iter().map(|(value, number)| format!("{value} == {number}")).collect();
+            writeln!(
+                f,
+                "{indent}case {}:",
+                if tests.is_empty() { "other".to_owned() } else { tests.join(" and ") }
+            )?;
+            list(f, &case.then, depth + 1)
+        }),
+        Step::ForEach { table, body } => {
+            writeln!(f, "{indent}through table {table}:")?;
+            list(f, body, depth + 1)
+        }
+        Step::Advance(stride) => writeln!(f, "{indent}entry += {stride}"),
+    })
 }
 
 impl Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (name, steps) in [("constructor", &self.constructor), ("finalizer", &self.finalizer)] {
-            writeln!(f, "{name}:")?;
-            steps.iter().try_for_each(|step| writeln!(f, "  {step}"))?;
-        }
-        Ok(())
+        self.functions.iter().enumerate().try_for_each(|(index, steps)| {
+            writeln!(f, "{:?}:", Label::Function(index))?;
+            list(f, steps, 1)
+        })
     }
 }

@@ -67,31 +67,47 @@ impl<'a> Expectation<'a> {
         }
         match unexpected.into_iter().min() {
             Some(name) => bail!(
-                "the linker took '{}' from an input that fatlink could not find or read, so its device code is missing; name that input by its path",
-                Printable(name)
+                "the linker took '{}' from an input that fatlink could not find or read, so its device code is missing; name that input by its path{}",
+                Printable(name),
+                self.selection
+                    .inputs
+                    .missing
+                    .iter()
+                    .map(|what| format!("\n  not read: {what}"))
+                    .collect::<String>()
             ),
             None => Ok(corrections),
         }
     }
 
-    /// None if the output has no section table to go by.
+    /// None if the output does not show them: it has no section table, a script has moved the
+    /// entries into another section, or the pointers to their names are packed in Android's way.
     fn entries_in<'b>(&self, output: &'b [u8]) -> Result<Option<FxHashSet<&'b [u8]>>> {
+        const ANDROID_RELOCATIONS: u32 = 0x6000_0002;
         const UNREADABLE: &str = "cannot check the linker's output";
         if Format::of(output) != Format::Elf {
             return Ok(None);
         }
         let elf = Elf::parse(output).context(UNREADABLE)?;
+        let tables = self.selection.taken.iter().flat_map(|source| &source.offload.tables);
+        let sections: FxHashSet<&str> = tables.map(|table| table.section).collect();
+        if elf.sections.is_empty()
+            || elf.sections.iter().any(|section| section.kind.0 == ANDROID_RELOCATIONS)
+            || sections.iter().any(|name| elf.section_named(name).is_none())
+        {
+            return Ok(None);
+        }
         let mut found: FxHashSet<&[u8]> = FxHashSet::default();
         let mut seen: Vec<Table> = Vec::new();
         for (table, _) in entries::tables_of(&elf).context(UNREADABLE)? {
-            if !seen.contains(&table) {
+            if !seen.iter().any(|known| known.section == table.section) {
                 found.extend(entries::names(output, &table).context(UNREADABLE)?);
                 seen.push(table);
             } else if !elf.is_relocatable() {
                 bail!(self.split_table(&table));
             }
         }
-        Ok((!elf.sections.is_empty()).then_some(found))
+        Ok(Some(found))
     }
 
     /// Only one of the parts would be registered.
@@ -103,10 +119,13 @@ impl<'a> Expectation<'a> {
         };
         let parts = self.selection.taken.iter().map(|source| source.part);
         let origins = name_some(parts.filter(|part| is_read_only(&part.data)).map(|part| &part.origin));
-        format!(
-            "the linker split {} in two, since it is read-only in only some objects; compile these with -fPIC, or use another linker: {origins}",
-            table.section
-        )
+        let remedy = match origins.as_str() {
+            "" => "leave out --unique, or have the linker script gather it".to_owned(),
+            _ => format!(
+                "it is read-only in only some objects, so compile these with -fPIC, or use another linker: {origins}"
+            ),
+        };
+        format!("the linker split {} into several sections; {remedy}", table.section)
     }
 
     /// Names the objects in `corrections`, for a link that cannot be put right.

@@ -1,21 +1,24 @@
-//! Sorts images into one group for each GPU, and completes each group from the archives.
+//! Gathers the images for each GPU, and completes each group from the archives.
 
-use std::collections::BTreeMap;
-
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::host::Prediction;
 use super::{Group, Reason, Source};
 use crate::format::symbols::{self, State, Symbol};
 use crate::format::{Format, elf};
+use crate::input::image::Image;
 use crate::input::load::{Inputs, ObjectId};
-use crate::input::walk::Image;
 use crate::origin::Printable;
 use crate::sys::parallel;
 use crate::target::{Family, OffloadKind, Target};
 
-pub fn groups<'a>(inputs: &'a Inputs, taken: &[Source<'a>], host: &Prediction) -> Result<Vec<Group<'a>>> {
+pub fn groups<'a>(
+    inputs: &'a Inputs,
+    taken: &[Source<'a>],
+    targets: &[Target],
+    host: &Prediction,
+) -> Result<Vec<Group<'a>>> {
     let is_taken: FxHashSet<ObjectId> = taken.iter().map(|source| source.id).collect();
     let left: Vec<Source> = (inputs.objects.iter().enumerate())
         .filter(|(id, object)| object.may_offload() && !is_taken.contains(id))
@@ -23,62 +26,32 @@ pub fn groups<'a>(inputs: &'a Inputs, taken: &[Source<'a>], host: &Prediction) -
             Some(Source { id, part: &object.part, offload: object.offload().ok()?, reason: Reason::Named })
         })
         .collect();
-    let targets = targets(taken)?;
     let size = |_: &Target| (taken.len() + left.len()) * (16 << 10);
-    let groups = parallel::map(&targets, size, |target| {
-        let mut group = Group { target: target.clone(), kinds: Vec::new(), members: fitting(taken, target)? };
-        group.kinds = group
-            .members
-            .iter()
-            .map(|(_, image)| image.kind)
-            .filter(|&kind| kind != OffloadKind::None)
-            .collect();
-        group.kinds.sort();
-        group.kinds.dedup();
+    let groups = parallel::map(targets, size, |target| {
+        let members = fitting(taken, target)?;
+        let mut kinds: Vec<OffloadKind> =
+            members.iter().map(|(_, image)| image.kind).filter(|&kind| kind != OffloadKind::None).collect();
+        ensure!(!kinds.is_empty(), "none of the inputs has device code that {target} can run");
+        kinds.sort();
+        kinds.dedup();
+        let mut group = Group { target: target.clone(), kinds, members };
         complete(&mut group, &left, inputs, host)?;
         Ok(group)
     });
     groups.into_iter().collect()
 }
 
-/// The GPUs to link for. They depend on which images there are, never on their order.
-fn targets(taken: &[Source]) -> Result<Vec<Target>> {
-    let mut distinct: BTreeMap<(&str, &str), &Target> = BTreeMap::new();
-    for source in taken {
-        for Image { target, kind, .. } in &source.offload.images {
-            let origin = &source.part.origin;
-            match kind {
-                OffloadKind::None => continue,
-                OffloadKind::Unknown(number) => {
-                    bail!("{origin}: the image for {target} has unknown offload kind {number}")
-                }
-                _ if target.family().is_none() => {
-                    bail!(
-                        "{origin}: cannot link device code for the triple '{}'",
-                        Printable(target.triple.as_bytes())
-                    )
-                }
-                _ => {}
-            }
-            let arch = if target.is_generic() { "" } else { &target.arch };
-            let spelling = distinct.entry((target.processor(), arch)).or_insert(target);
-            *spelling = (*spelling).min(target);
-        }
-    }
-    // Generic code goes into the specific images. So does AMD code that leaves a feature open,
-    // since a bundle may not hold it beside code for the same processor that sets the feature.
-    let is_absorbed = |target: &Target| {
-        (target.is_generic() || target.family() == Some(Family::Amd))
-            && distinct.values().any(|other| target.distance_to(other).is_some_and(|distance| distance > 0))
-    };
-    Ok(distinct.values().rev().filter(|target| !is_absorbed(target)).map(|&target| target.clone()).collect())
+/// The image that tells which symbols `image` has. nvcc's LTO code does not, but PTX beside it does.
+fn readable<'a>(source: &Source<'a>, image: &'a Image) -> Option<&'a Image> {
+    let mut of_same_module = source.offload.images.iter().filter(|other| other.module() == image.module());
+    if image.is_lto_ir() { of_same_module.find(|other| !other.is_lto_ir()) } else { Some(image) }
 }
 
-fn symbols_of<'a>(source: &Source, image: &'a Image) -> Result<Vec<Symbol<'a>>> {
-    if Format::of(&image.entry.image) == Format::Ptx {
-        return Ok(Vec::new());
-    }
-    symbols::read(&image.entry.image)
+fn symbols_of<'a>(source: &Source<'a>, image: &'a Image) -> Result<Vec<Symbol<'a>>> {
+    let Some(image) = readable(source, image) else { return Ok(Vec::new()) };
+    image
+        .data()
+        .and_then(|data| symbols::read(data))
         .with_context(|| format!("{}: the image for {}", source.part.origin, image.target))
 }
 
@@ -92,38 +65,49 @@ fn fitting<'a>(sources: &[Source<'a>], gpu: &Target) -> Result<Vec<(Source<'a>, 
 }
 
 /// An object usually holds one source file, built for several GPUs, and the closest fit stands
-/// for the rest. But `ld -r` puts several files' images into one object, so a looser fit is
-/// taken too if its symbols show that it is other code.
+/// for the rest. But `ld -r` puts several files' images into one object. nvcc's containers keep
+/// those apart; among packages, a looser fit is taken too if its symbols show that it is other code.
 fn best_images<'a>(source: &Source<'a>, gpu: &Target) -> Result<Vec<&'a Image>> {
     let looseness = |image: &Image| {
-        let distance = image.target.distance_to(gpu)?;
-        Some((distance, image.target.triple != gpu.triple, Format::of(&image.entry.image) == Format::Ptx))
+        let distance = image.target.link_distance(image.form(), gpu)?;
+        Some((image.format() == Format::Ptx, image.form(), distance, image.target.triple != gpu.triple))
     };
     let mut ranked: Vec<_> =
         source.offload.images.iter().filter_map(|image| Some((looseness(image)?, image))).collect();
-    ranked.sort_by_key(|&(looseness, _)| looseness);
-    let closest = ranked.iter().take_while(|(looseness, _)| *looseness == ranked[0].0).count();
-    if closest == ranked.len() {
-        return Ok(ranked.into_iter().map(|(_, image)| image).collect());
-    }
+    ranked.sort_by_key(|&(looseness, image)| (image.module(), looseness));
+    ranked.dedup_by(|(_, a), (_, b)| a.module().is_some() && a.module() == b.module());
+    let (packaged, of_modules) =
+        ranked.split_at(ranked.partition_point(|(_, image)| image.module().is_none()));
+    let (closest, looser) =
+        packaged.split_at(packaged.partition_point(|(looseness, _)| *looseness == packaged[0].0));
 
-    let mut chosen: Vec<&Image> = Vec::new();
-    let mut defined: FxHashSet<&[u8]> = FxHashSet::default();
-    for (index, (_, image)) in ranked.into_iter().enumerate() {
-        let mut definitions = symbols_of(source, image)?;
-        definitions.retain(Symbol::is_definition);
-        let is_other_code = || {
-            let repeats = |symbol: &Symbol| symbol.state == State::Defined && defined.contains(symbol.name);
-            !definitions.iter().any(repeats)
-                && definitions.iter().any(|symbol| !defined.contains(symbol.name))
-        };
-        // The symbols of PTX are not known, so nothing can be shown to differ from it.
-        let after_ptx = chosen.iter().any(|image| Format::of(&image.entry.image) == Format::Ptx);
-        if index < closest || (!after_ptx && is_other_code()) {
+    let mut chosen: Vec<&Image> = closest.iter().map(|&(_, image)| image).collect();
+    if !looser.is_empty() {
+        let entries: FxHashSet<&[u8]> = source.offload.entry_names(&source.part.data)?.into_iter().collect();
+        let mut defined: FxHashSet<&[u8]> = FxHashSet::default();
+        for (index, &(_, image)) in packaged.iter().enumerate() {
+            let mut definitions = symbols_of(source, image)?;
+            definitions.retain(Symbol::is_definition);
+            if index >= closest.len() {
+                // Builds of one file for two GPUs can differ in helpers, but not in their entries.
+                let (repeated, new): (Vec<&Symbol>, Vec<&Symbol>) =
+                    definitions.iter().partition(|symbol| defined.contains(symbol.name));
+                let adds_entry = new.iter().any(|symbol| entries.contains(symbol.name));
+                let is_strong = |symbol: &&Symbol| symbol.state == State::Defined;
+                let is_other_code = if adds_entry {
+                    !repeated.iter().any(is_strong)
+                } else {
+                    repeated.is_empty() && new.iter().any(is_strong)
+                };
+                if !is_other_code {
+                    continue;
+                }
+                chosen.push(image);
+            }
             defined.extend(definitions.iter().map(|symbol| symbol.name));
-            chosen.push(image);
         }
     }
+    chosen.extend(of_modules.iter().map(|&(_, image)| image));
     Ok(chosen)
 }
 
@@ -131,7 +115,8 @@ fn best_images<'a>(source: &Source<'a>, gpu: &Target) -> Result<Vec<&'a Image>> 
 fn comes_from_driver(name: &[u8], image: &Image) -> bool {
     (matches!(name, b"vprintf" | b"malloc" | b"free" | b"__assertfail")
         || name.starts_with(b"__cuda_syscall_"))
-        && Format::of(&image.entry.image) == Format::Cubin
+        && image.format() != Format::Bitcode
+        && image.target.family() == Some(Family::Nvidia)
 }
 
 /// Adds the members that the host has no use for but that define what the device code lacks.
@@ -144,23 +129,37 @@ fn complete<'a>(
     // Damage in a member that nothing needs is no error; its symbols are merely not on offer.
     let spare: Vec<(Source, &Image)> =
         left.chunks(1).flat_map(|source| fitting(source, &group.target).unwrap_or_default()).collect();
+    if spare.is_empty() {
+        return Ok(());
+    }
+    // Where nvcc's code hides what it needs or defines, nvlink gets all its members, as from nvcc.
+    let hides_symbols = |(source, image): &(Source<'a>, &'a Image)| readable(source, image).is_none();
+    let is_blind = group.members.iter().any(hides_symbols);
+    let (unseen, spare): (Vec<_>, Vec<_>) = spare
+        .into_iter()
+        .partition(|member| hides_symbols(member) || (is_blind && member.1.module().is_some()));
+    let mut unseen: Vec<(Source, &Image)> = unseen
+        .into_iter()
+        .map(|(source, image)| (Source { reason: Reason::DeviceMayNeed, ..source }, image))
+        .collect();
+    if is_blind {
+        group.members.append(&mut unseen);
+    }
+
     let mut offers: FxHashMap<&[u8], usize> = FxHashMap::default();
     for (index, (source, image)) in spare.iter().enumerate().rev() {
         let definitions =
             symbols_of(source, image).unwrap_or_default().into_iter().filter(Symbol::is_definition);
         offers.extend(definitions.map(|symbol| (symbol.name, index)));
     }
-    if offers.is_empty() {
-        return Ok(());
-    }
-
+    let mut defined: FxHashSet<&[u8]> = FxHashSet::default();
     let mut wanted: Vec<(&[u8], ObjectId)> = Vec::new();
     let (mut read, mut next) = (0, 0);
     loop {
         for (source, image) in &group.members[read..] {
             for symbol in symbols_of(source, image)? {
                 if symbol.is_definition() {
-                    offers.remove(symbol.name);
+                    defined.insert(symbol.name);
                 } else if symbol.state == State::Undefined && !comes_from_driver(symbol.name, image) {
                     wanted.push((symbol.name, source.id));
                 }
@@ -169,20 +168,35 @@ fn complete<'a>(
         read = group.members.len();
         let Some(&(symbol, by)) = wanted.get(next) else { return Ok(()) };
         next += 1;
-        let Some(&(source, image)) = offers.get(symbol).map(|&index| &spare[index]) else { continue };
-        match host.definition(symbol, source.id) {
-            // Code for a CPU is linked against the same shared library.
-            Some((definer, _))
-                if group.target.family() == Some(Family::Cpu)
-                    && elf::is_shared(&inputs.objects[definer].part.data) => {}
-            Some((definer, true)) => bail!(
-                "the host takes '{}' from {}, which has no definition for {}; the device would get a different one, from {}",
-                Printable(symbol),
-                inputs.objects[definer].part.origin,
-                group.target,
-                source.part.origin
-            ),
-            _ => group.members.push((Source { reason: Reason::DeviceNeeds { symbol, by }, ..source }, image)),
+        if defined.contains(symbol) {
+            continue;
         }
+        let Some(&(source, image)) = offers.get(symbol).map(|&index| &spare[index]) else {
+            group.members.append(&mut unseen);
+            continue;
+        };
+        // Code for a CPU is linked against the same shared library as the host.
+        let is_shared = |(definer, _): (ObjectId, bool)| elf::is_shared(&inputs.objects[definer].part.data);
+        if group.target.family() == Some(Family::Cpu)
+            && host.definition(symbol, source.id).is_some_and(is_shared)
+        {
+            continue;
+        }
+        // The member brings the symbol, and overrides weak definitions of any others.
+        let brought = symbols_of(&source, image)?.into_iter().filter(|other| other.state == State::Defined);
+        for Symbol { name, .. } in
+            brought.filter(|other| other.name == symbol || defined.contains(other.name))
+        {
+            if let Some((definer, true)) = host.definition(name, source.id) {
+                bail!(
+                    "the host takes '{}' from {}, but {} would get another definition of it, from {}",
+                    Printable(name),
+                    inputs.objects[definer].part.origin,
+                    group.target,
+                    source.part.origin
+                );
+            }
+        }
+        group.members.push((Source { reason: Reason::DeviceNeeds { symbol, by }, ..source }, image));
     }
 }

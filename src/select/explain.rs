@@ -1,46 +1,11 @@
-//! Puts a selection into words: why each image is in or out, and which kernels will be missing.
+//! Puts a selection into words: why each image is in or out.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Group, Reason, Selection, Source};
-use crate::input::load::{Inputs, ObjectId};
-use crate::input::walk::Image;
-use crate::origin::{Origin, Printable, name_some};
-
-/// Warnings for the objects whose kernels some image, or every image, will lack.
-pub(super) fn gaps(inputs: &Inputs, taken: &[Source], groups: &[Group]) -> Vec<String> {
-    let with_kernels = || taken.iter().filter(|source| !source.offload.tables.is_empty());
-    let mut warnings: Vec<String> = Vec::new();
-    let mut linked: FxHashSet<ObjectId> = FxHashSet::default();
-    for group in groups {
-        let present: FxHashSet<ObjectId> = group.members.iter().map(|(source, _)| source.id).collect();
-        let shares_runtime =
-            |source: &&Source| source.offload.images.iter().any(|image| group.kinds.contains(&image.kind));
-        let lacking = with_kernels().filter(|source| !present.contains(&source.id)).filter(shares_runtime);
-        if let Some(names) = names(lacking) {
-            warnings.push(format!("no code for {} in {names}; their kernels cannot run there", group.target));
-        }
-        linked.extend(present);
-    }
-
-    // A bare package on the line may hold the code of any object.
-    let bare =
-        with_kernels().filter(|source| source.offload.images.is_empty() && inputs.package_args.is_empty());
-    if let Some(names) = names(bare) {
-        warnings.push(format!("no device code in {names}, though they declare kernels or device variables; embed it with fatlink-embed"));
-    }
-    let unclaimed =
-        taken.iter().filter(|source| !source.offload.images.is_empty() && !linked.contains(&source.id));
-    if let Some(names) = names(unclaimed) {
-        warnings.push(format!("the device code in {names} is left out, since it names no runtime; pack it with kind=openmp, cuda or hip"));
-    }
-    warnings
-}
-
-fn names<'a>(sources: impl Iterator<Item = &'a Source<'a>>) -> Option<String> {
-    let origins: Vec<&Origin> = sources.map(|source| &source.part.origin).collect();
-    (!origins.is_empty()).then(|| name_some(origins))
-}
+use super::{Reason, Selection};
+use crate::input::image::Image;
+use crate::input::load::ObjectId;
+use crate::origin::Printable;
 
 impl Selection<'_> {
     /// One line for each image among the inputs.
@@ -87,6 +52,9 @@ impl Selection<'_> {
             }
             Reason::DeviceNeeds { symbol, by } => {
                 format!("the device code of {} needs {}", origin(by), Printable(symbol))
+            }
+            Reason::DeviceMayNeed => {
+                "nvlink may need it, and nvcc's LTO code does not show whether".to_owned()
             }
             Reason::Observed => "the host linker was seen to take it".to_owned(),
         }

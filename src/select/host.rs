@@ -146,7 +146,7 @@ impl<'a, 'b> Resolver<'a, 'b> {
             }
         }
         // GNU ld and lld work these out only after they have searched the archives.
-        for name in line.defsyms.iter().filter(|_| matches!(flavor, Flavor::Gold | Flavor::Mold)) {
+        for (name, _) in line.defsyms.iter().filter(|_| matches!(flavor, Flavor::Gold | Flavor::Mold)) {
             slots.entry(name).or_default().status = Status::Defined(None);
         }
         let wrapper_of = |name: &'a Vec<u8>| {

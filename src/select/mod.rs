@@ -4,18 +4,20 @@
 pub mod check;
 mod device;
 mod explain;
+mod gaps;
+mod gpus;
 mod host;
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use crate::args::linker::LinkLine;
+use crate::input::image::Image;
 use crate::input::load::{Inputs, ObjectId};
+use crate::input::request::Request;
 use crate::input::scan::Offload;
-use crate::input::walk::{Image, Part};
+use crate::input::walk::Part;
 use crate::target::{OffloadKind, Target};
-use crate::toolchain::linker::Flavor;
 
 /// Why an object is in the link.
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +33,8 @@ pub enum Reason<'a> {
         symbol: &'a [u8],
         by: ObjectId,
     },
+    /// The device code does not show what it needs, or the object what it defines.
+    DeviceMayNeed,
     /// A finished link showed that the linker takes it.
     Observed,
 }
@@ -57,7 +61,9 @@ pub struct Group<'a> {
 
 pub struct Selection<'a> {
     pub inputs: &'a Inputs,
-    /// What the host linker takes, in the order in which it does.
+    /// Everything that the host linker takes.
+    pub host_objects: Vec<ObjectId>,
+    /// Those of them with device code or entries, in the order in which it takes them.
     pub taken: Vec<Source<'a>>,
     /// Sorted as LLVM orders images in a fat binary: by descending name.
     pub groups: Vec<Group<'a>>,
@@ -65,22 +71,57 @@ pub struct Selection<'a> {
     pub warnings: Vec<String>,
 }
 
+impl Reason<'_> {
+    fn is_for_device(&self) -> bool {
+        matches!(self, Reason::DeviceNeeds { .. } | Reason::DeviceMayNeed)
+    }
+}
+
 pub fn select<'a>(
     inputs: &'a Inputs,
-    line: &'a LinkLine,
-    flavor: Flavor,
+    request: &'a Request,
     corrections: &Corrections,
 ) -> Result<Selection<'a>> {
-    let host = host::predict(inputs, line, flavor, corrections)?;
-    let mut taken: Vec<Source> = Vec::new();
-    for &(id, reason) in &host.taken {
-        let object = &inputs.objects[id];
-        let offload = object.offload()?;
-        if !offload.is_empty() {
-            taken.push(Source { id, part: &object.part, offload, reason });
+    // nvcc's device code works only once its host part has registered it. So a member that the
+    // device needs is taken for the host too, and that may take further members.
+    let mut for_device: BTreeMap<ObjectId, Reason> = BTreeMap::new();
+    loop {
+        let forced = for_device.keys().map(|&id| (id, true));
+        let host = host::predict(
+            inputs,
+            &request.line,
+            request.flavor(),
+            &forced.chain(corrections.clone()).collect(),
+        )?;
+        let mut taken: Vec<Source> = Vec::new();
+        for &(id, reason) in &host.taken {
+            let object = &inputs.objects[id];
+            let offload = object.offload()?;
+            if !offload.is_empty() {
+                taken.push(Source {
+                    id,
+                    part: &object.part,
+                    offload,
+                    reason: for_device.get(&id).copied().unwrap_or(reason),
+                });
+            }
+        }
+        let groups = device::groups(inputs, &taken, &gpus::choose(&taken, &request.options.gpus)?, &host)?;
+        let known = for_device.len();
+        for (source, image) in groups.iter().flat_map(|group| &group.members) {
+            if source.reason.is_for_device() && image.module().is_some() {
+                for_device.insert(source.id, source.reason);
+            }
+        }
+        if for_device.len() == known {
+            let warnings = gaps::warnings(inputs, &taken, &groups)?;
+            return Ok(Selection {
+                inputs,
+                host_objects: host.taken.iter().map(|&(id, _)| id).collect(),
+                taken,
+                groups,
+                warnings,
+            });
         }
     }
-    let groups = device::groups(inputs, &taken, &host)?;
-    let warnings = explain::gaps(inputs, &taken, &groups);
-    Ok(Selection { inputs, taken, groups, warnings })
 }

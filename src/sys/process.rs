@@ -129,3 +129,9 @@ pub fn exit_code(status: ExitStatus) -> u8 {
 pub fn parent_program() -> Option<PathBuf> {
     std::fs::read_link(format!("/proc/{}/exe", std::os::unix::process::parent_id())).ok()
 }
+
+pub fn parent_arguments() -> Vec<OsString> {
+    let line =
+        std::fs::read(format!("/proc/{}/cmdline", std::os::unix::process::parent_id())).unwrap_or_default();
+    line.split(|&byte| byte == 0).map(|arg| OsStr::from_bytes(arg).to_owned()).collect()
+}

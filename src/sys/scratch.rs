@@ -21,12 +21,14 @@ impl Scratch {
         let parent = std::env::temp_dir();
         let mut builder = tempfile::Builder::new();
         builder.prefix("fatlink-").permissions(Permissions::from_mode(0o700));
-        let (folder, guard) = Guard::create(|| builder.tempdir_in(&parent)).with_context(|| {
-            format!(
-                "cannot make a temporary folder in {} (set TMPDIR to choose another)",
-                printable_path(&parent)
-            )
-        })?;
+        // Canonical, since linkers tidy the paths that they write into dependency files.
+        let (folder, guard) =
+            Guard::create(|| builder.tempdir_in(parent.canonicalize()?)).with_context(|| {
+                format!(
+                    "cannot make a temporary folder in {} (set TMPDIR to choose another)",
+                    printable_path(&parent)
+                )
+            })?;
         Ok(Scratch { folder, _guard: guard })
     }
 

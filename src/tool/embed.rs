@@ -9,6 +9,7 @@ use bstr::ByteSlice;
 use clap::Parser;
 use object::elf::SHF_EXCLUDE;
 
+use super::export;
 use super::packing::{self, ReleaseOption};
 use crate::args::image::ImageSpec;
 use crate::bytes::{Bytes, Rope};
@@ -23,7 +24,8 @@ use crate::target::{Family, OffloadKind};
 #[command(name = "fatlink-embed", version, args_override_self = true, after_help = EXAMPLES)]
 struct Arguments {
     /// The host object, from any compiler; - is standard input
-    object: PathBuf,
+    #[arg(required_unless_present = "export_kernels")]
+    object: Option<PathBuf>,
     /// Where to write the result; - is standard output [default: the object itself]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -40,6 +42,8 @@ struct Arguments {
     #[arg(long)]
     remove: bool,
     #[command(flatten)]
+    export: export::Arguments,
+    #[command(flatten)]
     release: ReleaseOption,
 }
 
@@ -47,16 +51,22 @@ const EXAMPLES: &str = "\
 Examples:
   fatlink-embed host.o --package k.pkg -o fat.o
   fatlink-embed host.o --image=file=k.cubin,triple=nvptx64-nvidia-cuda,arch=sm_90,kind=cuda -o fat.o
-  fatlink-embed fat.o --remove -o host.o";
+  fatlink-embed fat.o --remove -o host.o
+  fatlink-embed --export-kernels --package k.pkg -o kernels.o --header kernels.h";
 
 pub fn run(args: impl Iterator<Item = OsString>) -> Result<u8> {
     let arguments: Arguments = super::parse_llvm_style(args)?;
     let packages = packages(&arguments)?;
     ensure!(arguments.remove || !packages.is_empty(), "nothing to do: give --package, --image or --remove");
-    let object = file::read_or_stdin(&arguments.object)?;
-    let edited = edit(&object, packages, arguments.remove)
-        .with_context(|| printable_path(&arguments.object).to_string())?;
-    file::replace(arguments.output.as_ref().unwrap_or(&arguments.object), &edited)?;
+    let Some(path) = &arguments.object else {
+        let output =
+            arguments.output.as_ref().context("--export-kernels makes a new object; name it with -o")?;
+        return export::run(&arguments.export, &packages, output).map(|()| 0);
+    };
+    let object = file::read_or_stdin(path)?;
+    let edited =
+        edit(&object, packages, arguments.remove).with_context(|| printable_path(path).to_string())?;
+    file::replace(arguments.output.as_ref().unwrap_or(path), &edited)?;
     Ok(0)
 }
 

@@ -6,12 +6,13 @@ use std::thread;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::args::linker::LinkLine;
 use crate::execute;
 use crate::input::load::{self, Element, Inputs};
 use crate::input::request::Request;
 use crate::plan::{HostLink, Plan};
 use crate::select::check::Expectation;
-use crate::select::{self, Corrections, Selection};
+use crate::select::{self, Corrections};
 use crate::sys::process::Command;
 use crate::sys::scratch::Scratch;
 use crate::sys::{file, report, trace};
@@ -40,7 +41,7 @@ pub fn run(mut args: impl Iterator<Item = OsString>) -> Result<u8> {
         trace::enable();
     }
     let inputs = trace::span("scan", || load::load(&request.line, request.linker().ok()))?;
-    if !needs_us(&inputs) && !request.is_rehearsal() && !request.options.emit_fatbin_only {
+    if !needs_us(&inputs, &request.line) && !request.is_rehearsal() && !request.options.emit_fatbin_only {
         return Err(become_linker(&request));
     }
     let result = link(&request, &inputs, &args);
@@ -53,23 +54,25 @@ pub fn run(mut args: impl Iterator<Item = OsString>) -> Result<u8> {
 fn link(request: &Request, inputs: &Inputs, args: &[OsString]) -> Result<u8> {
     let mut corrections = Corrections::new();
     for attempt in 1.. {
-        let selection =
-            trace::span("select", || select::select(inputs, &request.line, request.flavor(), &corrections))?;
+        let selection = trace::span("select", || select::select(inputs, request, &corrections))?;
         if selection.groups.iter().any(|group| {
             group.kinds.contains(&OffloadKind::Sycl) || group.target.family() == Some(Family::Spirv)
         }) {
             return Err(leave_to_llvm(request, args, "SYCL and SPIR-V links"));
         }
-        report_selection(&selection, request)?;
+        if request.options.print_selection {
+            selection.explain().iter().for_each(report::line);
+        }
 
         let scratch = Scratch::new()?;
         let plan = trace::span("plan", || Plan::new(request, &selection, scratch.path()))?;
+        warn(&plan, request)?;
         if request.is_rehearsal() {
             return rehearse(&plan, request).map(|()| 0);
         }
         execute::link_devices(&plan, request, scratch.path()).map_err(|error| match &inputs.missing[..] {
             [] => error,
-            missing => error.context(format!("cannot find {}", missing.join(", "))),
+            missing => error.context(format!("cannot find or read {}", missing.join(", "))),
         })?;
         let Some(host) = &plan.host else { break };
 
@@ -135,14 +138,17 @@ fn check(
     Ok(corrections)
 }
 
-/// False when there is no device code, or when another wrapper has linked it and called us as
-/// its linker.
-fn needs_us(inputs: &Inputs) -> bool {
+/// False when there is surely no device code, or when another wrapper has linked it and called us
+/// as its linker.
+fn needs_us(inputs: &Inputs, line: &LinkLine) -> bool {
+    let may_have_unseen_inputs = !inputs.missing.is_empty() || inputs.has_layout_script || line.remaps_inputs;
+    let has_work = inputs.objects.iter().any(|object| object.may_offload())
+        || (line.folds_all_functions && inputs.has_cuda_stubs());
     let is_registration = |element: &Element| match element {
         Element::Object(id) => inputs.objects[*id].offload().is_ok_and(|offload| offload.is_registration),
         _ => false,
     };
-    inputs.objects.iter().any(|object| object.may_offload()) && !inputs.sequence.iter().any(is_registration)
+    (has_work || may_have_unseen_inputs) && !inputs.sequence.iter().any(is_registration)
 }
 
 fn become_linker(request: &Request) -> anyhow::Error {
@@ -176,14 +182,11 @@ fn leave_to_llvm(request: &Request, args: &[OsString], what: &str) -> anyhow::Er
     command.exec()
 }
 
-fn report_selection(selection: &Selection, request: &Request) -> Result<()> {
-    if request.options.print_selection {
-        selection.explain().iter().for_each(report::line);
-    }
-    if let (true, Some(warning)) = (request.line.fatal_warnings, selection.warnings.first()) {
+fn warn(plan: &Plan, request: &Request) -> Result<()> {
+    if let (true, Some(warning)) = (request.line.fatal_warnings, plan.warnings.first()) {
         bail!("{warning} (an error because of --fatal-warnings)");
     }
-    selection.warnings.iter().for_each(|warning| report::message(WRAPPER_PROGRAM, "warning", warning));
+    plan.warnings.iter().for_each(|warning| report::message(WRAPPER_PROGRAM, "warning", warning));
     Ok(())
 }
 

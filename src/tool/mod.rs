@@ -1,6 +1,7 @@
 //! The programs. Each file in `src/bin` only calls one of these.
 
 pub mod embed;
+mod export;
 pub mod fatlink;
 mod inspect;
 pub mod link;

@@ -144,7 +144,7 @@ fn generated_name(input: &Path, image: &Image, index: usize) -> PathBuf {
 
 fn members<'a>(images: &[&'a Found]) -> Vec<NewMember<'a>> {
     let member = |&(origin, image): &&'a Found| {
-        // An image without a symbol table, such as PTX, adds nothing to the index.
+        // An image without symbols adds nothing to the index.
         let symbols = symbols::read(&image.entry.image).unwrap_or_default();
         NewMember {
             name: origin.name().as_os_str().as_bytes(),

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::{find_in, folders_in, named_program, variable, versioned};
+use crate::args::os_string;
 use crate::origin::printable_path;
 use crate::sys::file::folder_of;
-use crate::sys::process::parent_program;
+use crate::sys::process::{parent_arguments, parent_program};
 use crate::target::Release;
 
 const VARIABLE: &str = "FATLINK_CLANG";
@@ -34,6 +35,15 @@ impl Clang {
         let name = parent.file_name()?.to_str()?;
         let driver = name.trim_end_matches(|c: char| c.is_ascii_digit() || "-.+".contains(c));
         driver.ends_with("clang").then(|| Clang::at(parent.clone()))
+    }
+
+    /// The toolkit that the calling clang was given. It passes that on only in some links.
+    pub fn callers_cuda_path() -> Option<PathBuf> {
+        Clang::caller()?;
+        parent_arguments()
+            .iter()
+            .rev()
+            .find_map(|arg| Some(os_string(arg.as_bytes().strip_prefix(b"--cuda-path=")?).into()))
     }
 
     /// The clang that the user chose, with an option or else the variable.

@@ -96,13 +96,7 @@ impl Linker {
                 command.args(emulation.into_iter().flat_map(|name| ["-m", name])).arg("--verbose");
                 let output = command.capture(None).map(|(_, output)| output).unwrap_or_default();
                 let lines = output.lines().filter(|line| line.starts_with(b"SEARCH_DIR"));
-                lines
-                    .flat_map(script::parse)
-                    .filter_map(|command| match command {
-                        script::Command::SearchDir(dir) => Some(os_string(dir)),
-                        _ => None,
-                    })
-                    .collect()
+                lines.flat_map(script::search_dirs).map(os_string).collect()
             }
         }
     }

@@ -82,7 +82,7 @@ fn dependency_files_name_real_inputs_and_all_of_them() {
     );
     for linker in LINKERS {
         sandbox.ok(&format!(
-            "TMPDIR=\"$TMPDIR/a b\" culink -fuse-ld={linker} k.o libthin.a -Xoffload-linker -Ld -Xoffload-linker -ldevice $CUDART -Wl,--dependency-file=app.d -o app
+            "TMPDIR='./tmp//a b' culink -fuse-ld={linker} k.o libthin.a -Xoffload-linker -Ld -Xoffload-linker -ldevice $CUDART -Wl,--dependency-file=app.d -o app
             printf 'include app.d\\napp:\\n\\tfalse\\n' > Makefile; make -q app
             for input in k.o f.o d/libdevice.a; do fails make -q -W $input app; done"
         ));

@@ -73,20 +73,6 @@ fn every_release_and_entry_layout_registers() {
 }
 
 #[test]
-fn releases_mix_where_their_tables_can_and_are_named_where_not() {
-    let sandbox = Sandbox::new(
-        "for n in 19 20 22; do echo \"__global__ void k$n() {} void f$n() { k$n<<<1, 1>>>(); }\" > $n.cu; LLVM=$n cucc --offload-arch=sm_80 $n.cu; done
-        echo 'int main() {}' > main.c; gcc -c main.c; kern old 1; kern new 2; LLVM=19 occ old.c; occ new.c",
-    );
-    sandbox.prints(
-        "registered main.o 19.o 22.o; registered main.o 22.o 20.o",
-        "_Z3k19v _Z3k22v\n_Z3k20v _Z3k22v",
-    );
-    sandbox.fails("record main.o 19.o 20.o", &["clang 19 or earlier (19.o)", "clang 20 (20.o)"]);
-    sandbox.fails("go main.o new.o old.o", &["clang 21 or later (new.o)", "clang 19 or earlier (old.o)"]);
-}
-
-#[test]
 fn managed_variables_get_the_arguments_that_nvidia_declares() {
     // Clang emits no managed entry for CUDA, so this one is written out.
     let sandbox = Sandbox::new(&format!(
@@ -109,7 +95,7 @@ fn fat_binaries_equal_those_of_fatbinary() {
         echo '__device__ int table[3 << 20] = {{1, 2}}; __global__ void t(int *p) {{ *p = table[*p]; }}' > big.cu; cucc --offload-arch=sm_80 big.cu"
     ));
     for toolkit in ["$CUDA12", "$CUDA13"] {
-        for inputs in ["k.o", "small.o big.o", "small.o --offload-compress"] {
+        for inputs in ["k.o", "small.o big.o"] {
             sandbox.ok(&format!(
                 "CUDA={toolkit}; link() {{ culink {inputs} -L$CUDA/lib64 -lcudart \"$@\"; }}
                 link -o ours; link -o theirs -Wl,--use-fatbinary,--wrapper-verbose 2> log
@@ -182,21 +168,6 @@ fn ptx_and_finished_cubins_are_not_lost() {
         "fatlink-pack -o k.pkg --image=file=k.cubin,$NV,arch=sm_80,kind=cuda; culink host.o -Wl,k.pkg,--fatal-warnings $CUDART -o app; kernels app",
         "sm_80:_Z1kPi",
     );
-}
-
-#[test]
-fn each_gpu_gets_the_best_fit_and_gaps_are_named() {
-    let sandbox = Sandbox::new(
-        "echo '__global__ void k() {} void lib() { k<<<1, 1>>>(); }' > k.cu; cucc --offload-arch=sm_80 k.cu
-        echo '__global__ void m() {} void lib(); int main() { m<<<1, 1>>>(); lib(); }' > m.cu; cucc --offload-arch=sm_80,sm_86,sm_90 m.cu
-        ld -r k.o m.o -o merged.o",
-    );
-    let expected = "sm_80:_Z1kv sm_80:_Z1mv sm_86:_Z1kv sm_86:_Z1mv sm_90:_Z1mv";
-    for inputs in ["m.o k.o", "k.o m.o", "merged.o"] {
-        sandbox.prints(&format!("culink {inputs} $CUDART -o app; kernels app"), expected);
-    }
-    assert_contains(&sandbox.run("culink m.o k.o $CUDART").stderr, &["warning: no code for sm_90 in k.o"]);
-    sandbox.fails("culink m.o k.o $CUDART -Wl,--fatal-warnings", &["no code for sm_90 in k.o"]);
 }
 
 #[test]

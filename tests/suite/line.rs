@@ -99,7 +99,9 @@ fn a10_thin_nested_and_bsd_archives() {
         &sandbox,
         &["-Ld -lthin", "-Ld -lnested", "-Ld -ltwice", "-Ld -lbsd -fuse-ld=lld", "-Ld -lllvm -fuse-ld=mold"],
     );
-    sandbox.fails("rm o/lib.o; go main.o top.o -Ld -lthin", &["d/libthin.a(../o/lib.o)"]);
+    sandbox.fails("rm o/lib.o; go main.o top.o -Ld -lthin", &["d/libthin.a(", "o/lib.o)"]);
+    // GNU ld opens only the members that it takes.
+    assert_all_run(&sandbox, &["lib.o -Ld -lthin"]);
 }
 
 #[test]
@@ -190,4 +192,34 @@ fn d10_with_no_device_code_we_are_the_linker() {
     }
     // The linker runs in our own process, and not in a child.
     sandbox.ok("printf '#!/bin/sh\\necho $$ > pid' > own; chmod +x own; fatlink-ld --linker-path=./own main.o & wait $!; test $(cat pid) = $!");
+}
+
+#[test]
+fn inputs_that_only_the_linker_finds_are_never_lost_in_silence() {
+    let sandbox = Sandbox::new(
+        r#"kern lib 7; mainc lib; occ lib.c; gcc -c main.c; mkdir sub; ar rcs sub/libk.a lib.o; gcc -c -x c /dev/null -o empty.o
+        (ld --verbose -pie | sed -n '/^=====/,/^=====/p' | grep -v ^=====; echo 'SEARCH_DIR(sub) OUTPUT(app)') > full.ld
+        echo 'SECTIONS { .more : { lib.o(.text) } } INSERT AFTER .text' > hidden.ld; echo unrelated > a.out"#,
+    );
+    let link = "rm -f app; gcc $B main.o $OMPLIB -Wl,--no-as-needed -lomp -lomptarget";
+    for line in ["-T full.ld -lk", "-Wl,-dT,full.ld -lk", "-Wl,-Y,sub -lk -o app"] {
+        sandbox.prints(&format!("{link} {line}; ./app; cat a.out"), "lib=7\nunrelated");
+    }
+    for line in ["-T hidden.ld", "-fuse-ld=lld empty.o -Wl,--remap-inputs=empty.o=lib.o"] {
+        sandbox.fails(&format!("{link} {line} -o app"), &["its device code is missing"]);
+        sandbox.ok("test ! -e app");
+    }
+}
+
+#[test]
+fn a_scripts_input_is_the_file_that_each_linker_means() {
+    let sandbox = Sandbox::new(
+        "mkdir s; dev k 'int pick(void) { return 1; }'; dev s/k 'int pick(void) { return 2; }'; kern top 'pick()' 'int pick(void);'; mainc top pick
+        occ main.c top.c k.c; occ s/k.c -o s/k.o; echo 'INPUT(k.o)' > s/in.ld",
+    );
+    for (linker, expected) in
+        [("bfd", "top=2 pick=2"), ("gold", "top=2 pick=2"), ("lld", "top=2 pick=2"), ("mold", "top=1 pick=1")]
+    {
+        sandbox.prints(&format!("go -fuse-ld={linker} main.o top.o s/in.ld"), expected);
+    }
 }

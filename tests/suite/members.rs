@@ -200,3 +200,23 @@ fn c11_damage_is_named_unless_nothing_needs_the_member() {
     }
     sandbox.fails("head -c 2000 top.o > short.o; go main.o short.o", &["short.o: damaged ELF file"]);
 }
+
+#[test]
+fn the_device_follows_the_hosts_redirections_or_says_that_it_cannot() {
+    let sandbox = Sandbox::new(
+        r#"dev one 'int pick(void) { return 1; }'; dev two 'int pick(void) { return 2; }'
+        dev other 'int __wrap_pick(void) { return 8; } int other(void) { return 9; }'; kern top 'pick()' 'int pick(void);'; mainc top pick; occ *.c
+        echo 'extern "C" { __host__ __device__ int pick() { return 1; } __host__ __device__ int __wrap_pick() { return 8; } } int main() {}' > w.cu
+        echo '__device__ int f(); __attribute__((weak)) __host__ __device__ int pick() { return 1; } __global__ void k(int *p) { *p = pick() + f(); } int main() {}' > m.cu
+        echo '__device__ int f() { return 0; } __host__ __device__ int pick() { return 2; }' > f.cu; cucc --offload-arch=sm_80 *.cu; ar rcs libf.a f.o"#,
+    );
+    for (line, value) in [
+        ("one.o other.o -Wl,--wrap=pick", 8),
+        ("other.o -Wl,--defsym=pick=other", 9),
+        ("two.o one.o -Wl,-z,muldefs", 2),
+    ] {
+        sandbox.prints(&format!("go main.o top.o {line}"), &format!("top={value} pick={value}"));
+    }
+    sandbox.fails("record w.o -Wl,--wrap=pick", &["--wrap=pick redirects the host", "sm_80"]);
+    sandbox.fails("record m.o libf.a", &["the host takes '_Z4pickv' from m.o", "libf.a(f.o)"]);
+}

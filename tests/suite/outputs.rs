@@ -178,3 +178,27 @@ fn c04_relocatable_cuda() {
         );
     }
 }
+
+#[test]
+fn entries_that_are_moved_hidden_or_looked_at_still_register() {
+    let sandbox = Sandbox::new(&format!(
+        r#"{PROGRAM}; objcopy -G lib lib.o local.o; ar rcs liblocal.a local.o
+        echo 'SECTIONS {{ .table : {{ __start_llvm_offload_entries = .; KEEP(*(llvm_offload_entries)) __stop_llvm_offload_entries = .; }} }} INSERT AFTER .data' > moved.ld
+        echo 'extern char __start_llvm_offload_entries[]; __attribute__((section("llvm_offload_entries"), used)) static char none[0];
+              char *table(void) {{ return __start_llvm_offload_entries; }}' > look.c; gcc -fPIC -c look.c"#
+    ));
+    for line in ["libk.a -Wl,-T,moved.ld", "liblocal.a -fuse-ld=lld -Wl,--gc-sections", "libk.a look.o"] {
+        sandbox.prints(&format!("go main.o top.o {line}"), RIGHT);
+    }
+    sandbox.ok("olink main.o top.o libk.a -fuse-ld=lld -Wl,--pack-dyn-relocs=android");
+    sandbox
+        .fails("go main.o top.o libk.a -Wl,--unique", &["split llvm_offload_entries", "leave out --unique"]);
+}
+
+#[test]
+fn folding_spares_the_kernels_of_relocatable_outputs_too() {
+    Sandbox::new(CUDA_PROGRAM).prints(
+        &format!("culink -r a.o b.o -o sealed.o; gxx -fuse-ld=lld -Wl,--icf=all m.o sealed.o $RECORDER -o app; {LAUNCHES}"),
+        ALL_LAUNCHED,
+    );
+}

@@ -65,6 +65,8 @@ LIGHT="-nogpuinc -include $ROOT/fixtures/gpu.h --offload-new-driver -fPIC"
 cucc() { cc --cuda-path=$CUDA -Wno-unknown-cuda-version $LIGHT -fgpu-rdc -c "$@"; }
 hipcc() { cc -nogpulib $LIGHT -fgpu-rdc -c -x hip "$@"; }
 culink() { PATH=$CUDA/bin:$PATH cc --cuda-path=$CUDA --offload-link "$@"; }
+gxx() { g++ $B -Wl,--cuda-path=$CUDA "$@"; }
+nvcc() { $CUDA/bin/nvcc -Wno-deprecated-gpu-targets -L$CUDA/lib64 "$@"; }
 record() {
     rm -f app
     culink -rdynamic "$@" $RECORDER -o app && ./app

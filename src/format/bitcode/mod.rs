@@ -80,6 +80,12 @@ impl<'a> Bitcode<'a> {
         modules.map(module::read).collect::<Result<_>>().context(DAMAGED)
     }
 
+    /// Whether it has more debug information than bare line directives.
+    pub fn has_debug_info(&self) -> Result<bool> {
+        let mut modules = self.blocks.iter().filter(|block| block.id == MODULE_BLOCK);
+        modules.try_fold(false, |found, block| Ok(found || module::has_debug_info(block)?))
+    }
+
     pub fn symbols(&self) -> Result<Vec<Symbol<'a>>> {
         let (Some(table), Some(strings)) =
             (self.first_record(SYMBOL_TABLE_BLOCK)?, self.first_record(STRING_TABLE_BLOCK)?)

@@ -66,6 +66,23 @@ pub(super) fn read(module: &Subblock) -> Result<Module> {
     Ok(found)
 }
 
+pub(super) fn has_debug_info(module: &Subblock) -> Result<bool> {
+    const METADATA_BLOCK: u64 = 15;
+    const COMPILE_UNIT: u64 = 20;
+    const EMISSION_KIND: usize = 8;
+    const FULL_OR_LINE_TABLES: [u64; 2] = [1, 2];
+    let mut block = module.enter(&BlockInfo::default());
+    while let Some(item) = block.next()? {
+        if let Item::Block(inner) = item
+            && inner.id == METADATA_BLOCK
+        {
+            let kind = inner.record(COMPILE_UNIT)?.and_then(|unit| unit.operands.get(EMISSION_KIND).copied());
+            return Ok(kind.is_some_and(|kind| FULL_OR_LINE_TABLES.contains(&kind)));
+        }
+    }
+    Ok(false)
+}
+
 fn read_constants(
     mut block: Block,
     mut value: u64,

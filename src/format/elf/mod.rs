@@ -107,6 +107,10 @@ impl<'a> Elf<'a> {
     }
 
     /// Empty if the name is damaged.
+    pub fn name_starts_with(&self, section: &Section, prefix: &[u8]) -> bool {
+        self.names.get(section.name as usize..).is_some_and(|name| name.starts_with(prefix))
+    }
+
     pub fn name_of(&self, section: &Section) -> &'a [u8] {
         Fields(self.names).string(section.name.into(), "section name").unwrap_or_default()
     }

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::terminal::{self, BAD, DOUBTFUL, FAINT, GOOD, Out, count, json_text, paint};
 use super::{Reading, Top, report_error};
+use crate::format::demangle::demangle;
 use crate::inspect::check::{self, Gap, Orphans, Report, Verdict};
-use crate::inspect::decode::demangle;
 use crate::inspect::gpu::Gpu;
 use crate::origin::name_some;
 

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use super::ls::KernelRecord;
 use super::terminal::{self, BAD, DOUBTFUL, GOOD, Out, bytes, figure, paint};
 use super::{Reading, Top};
+use crate::format::demangle::demangle;
 use crate::format::kernel::Kernel;
-use crate::inspect::decode::demangle;
 use crate::inspect::diff::{self, Change, Difference, Totals};
 use crate::inspect::inventory::{File, Inventory};
 

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::terminal::{self, FAINT, HEADING, Out, bytes, count, figure, json_text, paint};
 use super::{Reading, status};
+use crate::format::demangle::demangle;
 use crate::format::kernel::Kernel;
 use crate::format::stored::Method;
 use crate::inspect::decode;
@@ -166,7 +167,7 @@ fn write_kernels(out: &mut Out, images: &[&Image], arguments: &Arguments) -> Res
     let line = |kernel: Kernel| {
         let figures =
             [kernel.registers, kernel.scalar_registers, kernel.shared, kernel.stack, kernel.code_size];
-        row(figures.map(figure).each_ref().map(String::as_str), &decode::demangle(&kernel.name)) + "\n"
+        row(figures.map(figure).each_ref().map(String::as_str), &demangle(&kernel.name)) + "\n"
     };
     let render = |kernels: Vec<Kernel>| -> String { kernels.into_iter().map(line).collect() };
     for_each_with_kernels(images, arguments, render, |image, lines| {
@@ -188,7 +189,7 @@ pub struct KernelRecord {
 impl KernelRecord {
     pub fn of(kernel: &Kernel) -> KernelRecord {
         let &Kernel { ref name, code_size, registers, scalar_registers, shared, stack } = kernel;
-        let (name, demangled) = (json_text(name), decode::demangle(name));
+        let (name, demangled) = (json_text(name), demangle(name));
         KernelRecord { name, demangled, code_size, registers, scalar_registers, shared, stack }
     }
 }

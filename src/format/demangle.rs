@@ -1,0 +1,47 @@
+//! Readable C++ names.
+
+use std::fmt;
+
+use crate::origin::Printable;
+
+/// A kernel's name as its source spells it, fit to print.
+pub fn demangle(name: &[u8]) -> String {
+    // Without the check a kernel named `i` would read as the type `int`.
+    let symbol = name.starts_with(b"_Z").then(|| cpp_demangle::Symbol::new(name).ok()).flatten();
+    let options = cpp_demangle::DemangleOptions::new().no_return_type();
+    let mut readable = BoundedName(String::new());
+    match symbol.map(|symbol| symbol.structured_demangle(&mut readable, &options)) {
+        Some(Ok(())) if !readable.0.contains(char::is_control) => readable.0,
+        _ => Printable(name).to_string(),
+    }
+}
+
+/// Back-references let a short mangled name stand for gigabytes of text.
+struct BoundedName(String);
+
+impl fmt::Write for BoundedName {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        const MAX_LENGTH: usize = 64 << 10;
+        self.0.push_str(text);
+        if self.0.len() > MAX_LENGTH { Err(fmt::Error) } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_that_are_not_mangled_or_that_explode_stay_as_they_are() {
+        let doubling = |levels: usize| -> String {
+            let pair = |level: u8| format!("S_IS{0}_S{0}_E", char::from(level));
+            format!(
+                "_Z1f1pIiiE{}",
+                (b'0'..=b'9').chain(b'A'..=b'Z').take(levels).map(pair).collect::<String>()
+            )
+        };
+        assert_eq!(demangle(doubling(1).as_bytes()), "f(p<int, int>, p<p<int, int>, p<int, int> >)");
+        assert_eq!(demangle(doubling(30).as_bytes()), doubling(30));
+        assert_eq!(demangle(b"i"), "i");
+    }
+}

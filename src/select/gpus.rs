@@ -1,0 +1,99 @@
+//! Decides which GPUs get an image. That depends on which images there are, never on their order.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+
+use super::{Reason, Source};
+use crate::format::Format;
+use crate::input::image::Image;
+use crate::origin::Printable;
+use crate::target::{Family, OffloadKind, Target};
+
+/// `wanted` are the architectures that the user asked for, if any. They replace the inputs' own
+/// for their vendor.
+pub fn choose(taken: &[Source], wanted: &[String]) -> Result<Vec<Target>> {
+    taken.iter().try_for_each(check)?;
+    // A library is often built for more GPUs than the program; images for those would lack the
+    // program's own kernels. So a member adds GPUs only if it has nothing for the program's.
+    let is_program =
+        |source: &&Source| matches!(source.reason, Reason::Named) && source.offload.registers_something();
+    let mut gpus = Gpus::default();
+    taken.iter().filter(is_program).for_each(|source| gpus.add(source));
+    let of_program: Vec<&Target> = gpus.0.values().copied().collect();
+    for source in taken.iter().filter(|source| !is_program(source) && !source.reason.is_for_device()) {
+        let fits = |gpu: &&Target| {
+            source.offload.images.iter().any(|image| image.target.link_distance(image.form(), gpu).is_some())
+        };
+        let serves = |image: &Image| {
+            of_program.iter().any(|gpu| gpu.processor() == image.target.processor() && fits(gpu))
+        };
+        if matches!(source.reason, Reason::Named) || !source.offload.images.iter().all(serves) {
+            gpus.add(source);
+        }
+    }
+
+    let mut targets: Vec<Target> = gpus.0.into_values().cloned().collect();
+    for family in [Family::Nvidia, Family::Amd] {
+        let named: Vec<&String> =
+            wanted.iter().filter(|arch| arch.starts_with("gfx") == (family == Family::Amd)).collect();
+        let Some(first) = named.first() else { continue };
+        let Some(triple) =
+            targets.iter().find(|target| target.family() == Some(family)).map(|target| target.triple.clone())
+        else {
+            bail!("--gpu={}: the inputs have no device code for that vendor", Printable(first.as_bytes()));
+        };
+        targets.retain(|target| target.family() != Some(family));
+        targets.extend(named.into_iter().map(|arch| Target { triple: triple.clone(), arch: arch.clone() }));
+    }
+    // LLVM orders the images of a fat binary by descending name.
+    targets.sort_by(|a, b| b.cmp(a));
+    targets.dedup();
+    Ok(targets
+        .iter()
+        .filter(|target| !targets.iter().any(|other| other.supersedes(target)))
+        .cloned()
+        .collect())
+}
+
+fn check(source: &Source) -> Result<()> {
+    let origin = &source.part.origin;
+    for Image { target, kind, .. } in &source.offload.images {
+        match kind {
+            OffloadKind::Unknown(number) => {
+                bail!("{origin}: the image for {target} has unknown offload kind {number}")
+            }
+            _ if *kind != OffloadKind::None && target.family().is_none() => {
+                bail!(
+                    "{origin}: cannot link device code for the triple '{}'",
+                    Printable(target.triple.as_bytes())
+                )
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Targets by processor and architecture, so that spellings of one triple count once.
+#[derive(Default)]
+struct Gpus<'a>(BTreeMap<(&'a str, &'a str), &'a Target>);
+
+impl<'a> Gpus<'a> {
+    fn add(&mut self, source: &Source<'a>) {
+        let images = &source.offload.images;
+        // nvcc adds PTX for the driver to compile on later GPUs; it asks for no image of its own.
+        let is_fallback = |image: &Image| {
+            image.module().is_some()
+                && image.format() == Format::Ptx
+                && images.iter().any(|other| other.format() != Format::Ptx)
+        };
+        for Image { target, .. } in
+            images.iter().filter(|image| image.kind != OffloadKind::None && !is_fallback(image))
+        {
+            let arch = if target.is_generic() { "" } else { &target.arch };
+            let spelling = self.0.entry((target.processor(), arch)).or_insert(target);
+            *spelling = (*spelling).min(target);
+        }
+    }
+}

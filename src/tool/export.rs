@@ -1,0 +1,108 @@
+//! `fatlink-embed --export-kernels`: an object that registers finished CUDA images by itself, with
+//! a host symbol for each kernel. Any linker can link it, and any language can launch from it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::bytes::Rope;
+use crate::format::demangle::demangle;
+use crate::format::fatbin::{self, Codec, Compression};
+use crate::format::package::{self, Entry};
+use crate::format::{Format, cubin, elf, ptx};
+use crate::input::host::Host;
+use crate::origin::Printable;
+use crate::register::{Cpu, Payload, Registration, Runtime};
+use crate::sys::file;
+use crate::target::Sm;
+
+#[derive(clap::Args)]
+#[group(id = "export")]
+pub struct Arguments {
+    /// Make a new object that registers the cubins and PTX with CUDA, and has a symbol for each kernel
+    #[arg(long, conflicts_with_all = ["object", "remove"])]
+    export_kernels: bool,
+    /// Write a C header that declares those symbols
+    #[arg(long, value_name = "FILE", requires = "export_kernels", conflicts_with = "object")]
+    header: Option<PathBuf>,
+    /// Put this in front of each kernel's name to make its symbol
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    symbol_prefix: String,
+    /// The host that the new object is for
+    #[arg(long, value_name = "TRIPLE", default_value = std::env::consts::ARCH)]
+    host_triple: String,
+}
+
+/// LZ4, which every driver reads, since no toolkit says what the driver will be.
+const COMPRESSION: Compression = Compression { codec: Codec::Lz4, above_size: 10_000_000 };
+
+pub fn run(arguments: &Arguments, packages: &Rope, output: &Path) -> Result<()> {
+    let triple = &arguments.host_triple;
+    let cpu = Host::of_triple(triple).and_then(|host| Cpu::of_machine(host.machine));
+    let cpu = cpu.with_context(|| format!("cannot make an object for {}", Printable(triple.as_bytes())))?;
+
+    let mut entries: Vec<Rope> = Vec::new();
+    let mut seen: Vec<(Format, Sm)> = Vec::new();
+    let mut kernels: BTreeSet<Vec<u8>> = BTreeSet::new();
+    for Entry { image, .. } in package::read(&packages.to_vec().into())? {
+        let format = Format::of(&image);
+        let (sm, found) = match format {
+            Format::Cubin => (cubin::arch(&image)?, cubin::kernels(&image)?),
+            Format::Ptx => (ptx::target(&image).context("the PTX has no .target")?, ptx::kernels(&image)),
+            _ => bail!("only cubins and PTX can be exported, and an image is {format} data"),
+        };
+        ensure!(
+            format == Format::Ptx || elf::is_linked(&image),
+            "the cubin for {sm} is relocatable; link it first, with nvlink"
+        );
+        ensure!(
+            !seen.contains(&(format, sm)),
+            "there are two {format} images for {sm}, and CUDA loads only one; make an object of each"
+        );
+        seen.push((format, sm));
+        kernels.extend(found.into_iter().map(|kernel| kernel.name));
+        entries.push(if format == Format::Ptx {
+            fatbin::ptx_entry(&image, COMPRESSION.codec)?
+        } else {
+            fatbin::cubin_entry(&image, sm, COMPRESSION)?
+        });
+    }
+    ensure!(!kernels.is_empty(), "the images hold no kernel");
+
+    let mut symbols: BTreeMap<String, Vec<u8>> = BTreeMap::new();
+    for kernel in kernels {
+        let symbol = identifier(&[arguments.symbol_prefix.as_bytes(), &kernel].concat());
+        ensure!(!symbols.contains_key(&symbol), "two kernels would both get the symbol {symbol}");
+        symbols.insert(symbol, kernel);
+    }
+    let kernels =
+        symbols.iter().map(|(symbol, kernel)| (symbol.clone().into_bytes(), kernel.clone())).collect();
+    let registration = Registration { kernels, ..Registration::new(Runtime::Cuda, cpu) };
+    let object = registration.object(Payload { data: fatbin::container(entries), images: Vec::new() })?;
+    if let Some(path) = &arguments.header {
+        file::replace(path, &header(&symbols).into_bytes().into())?;
+    }
+    file::replace(output, &object)
+}
+
+/// PTX allows `$` and `%` in names, and C does not.
+fn identifier(name: &[u8]) -> String {
+    let is_allowed =
+        |index: usize, byte: u8| byte.is_ascii_alphabetic() || (index > 0 && byte.is_ascii_digit());
+    name.iter()
+        .enumerate()
+        .map(|(index, &byte)| if is_allowed(index, byte) { char::from(byte) } else { '_' })
+        .collect()
+}
+
+fn header(symbols: &BTreeMap<String, Vec<u8>>) -> String {
+    let mut text = String::from(
+        "/* Made by fatlink-embed. Each of these is a first argument for cudaLaunchKernel. */\n",
+    );
+    text += "#pragma once\n#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n";
+    for (symbol, kernel) in symbols {
+        text += &format!("extern const char {symbol}[]; /* {} */\n", demangle(kernel).replace('/', " "));
+    }
+    text + "\n#ifdef __cplusplus\n}\n#endif\n"
+}
