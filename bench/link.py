@@ -101,11 +101,21 @@ def embed(size: int) -> tuple[Command, Command]:
     return peer, ["fatlink-embed", host, "--package", "out/package", "-o", "out/fat.o"]
 
 
+def shims() -> str:
+    return workloads.run("fatlink", "shims", "shims").decode().strip()
+
+
 def host_only(objects: int, linker: str) -> tuple[Command, Command]:
     inputs = [workloads.main_calling("none", 0), *workloads.host_objects(objects)]
     bare = last_command("clang++", f"-fuse-ld={linker}", *inputs, "-o", "out/plain")
-    shims = workloads.run("fatlink", "shims", "shims").decode().strip()
-    return bare, [f"{shims}/{Path(bare[0]).name}", *bare[1:]]
+    return bare, [f"{shims()}/{Path(bare[0]).name}", *bare[1:]]
+
+
+def from_nvcc(toolkit: Path, objects: int, linker: str) -> tuple[Command, Command]:
+    inputs = workloads.nvcc(toolkit, objects)
+    peer = ["nvcc", f"--threads={CORES}", f"-Xcompiler=-fuse-ld={linker}", *workloads.NVCC_GPUS, *inputs, "-o", "out/nvcc"]
+    libraries = ["-lcudadevrt", "-lcudart_static", "-lrt", "-lpthread", "-ldl"]
+    return peer, ["g++", f"-B{shims()}", f"-fuse-ld={linker}", *inputs, *libraries, "-o", "out/ours"]
 
 
 def main() -> None:
@@ -135,6 +145,8 @@ def main() -> None:
         "HIP: 4 bitcode objects, 3 GPUs": lambda: workloads.hip(4),
     }
     pairs: dict[str, Callable[[], tuple[Command, Command]]] = {
+        "nvcc's objects: 20, 6 GPUs": lambda: from_nvcc(toolkit, 20, options.linker),
+        "nvcc's objects: 200, 6 GPUs": lambda: from_nvcc(toolkit, 200, options.linker),
         "pack 150 KB": lambda: pack(150_000),
         "pack 200 MB": lambda: pack(200_000_000),
         "extract 200 MB": lambda: extract(200_000_000),

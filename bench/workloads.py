@@ -6,6 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 SIX_GPUS = ["sm_75", "sm_80", "sm_86", "sm_87", "sm_89", "sm_90"]
+NVCC_GPUS = [f"-gencode=arch=compute_{gpu[3:]},code={gpu}" for gpu in SIX_GPUS]
 MARK = "unit00000"
 OPENMP = ["-fopenmp", "-fopenmp-targets=x86_64-pc-linux-gnu"]
 HIP = ["-x", "hip", "-nogpuinc", "-nogpulib", "-include", f"{ROOT}/fixtures/gpu.h", "--offload-new-driver", "-fgpu-rdc"]
@@ -73,6 +74,15 @@ def cuda(toolkit: Path, objects: int, gpus: list[str], tiny: bool = False, host_
         # Without this hint LLVM leaves out device code that lives only in archives.
         inputs = [*(f"-Wl,--should-extract={gpu}" for gpu in gpus), *archives(inputs, host_members)]
     return Link([*flags, main_calling("launch", objects), *inputs, f"-L{toolkit}/lib64", "-lcudart"])
+
+
+def nvcc(toolkit: Path, objects: int) -> list[str]:
+    """Uncompressed, since symbols cannot be renamed inside compressed cubins."""
+    template = Path(f"nvcc-{MARK}.o")
+    if not template.exists():
+        template.with_suffix(".cu").write_text(kernel_source(24, 43))
+        run(toolkit / "bin/nvcc", "-O2", "-dc", "-no-compress", *NVCC_GPUS, template.with_suffix(".cu"), "-o", template)
+    return [main_calling("launch", objects), *copies(template, objects), f"-L{toolkit}/lib64"]
 
 
 def host_objects(count: int) -> list[str]:

@@ -10,8 +10,8 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::input::request::Request;
-use crate::plan::Plan;
-use crate::sys::process::Command;
+use crate::plan::{Bundle, HostLink, Plan};
+use crate::register::HUGE_PAYLOAD;
 use crate::sys::{report, trace};
 pub use device::stage;
 pub use diagnose::missing_runtimes;
@@ -32,11 +32,15 @@ pub fn link_devices(plan: &Plan, request: &Request, scratch: &Path) -> Result<()
 }
 
 /// Runs the host linker with our own standard streams, and returns its exit code.
-pub fn link_host(command: &Command, request: &Request) -> Result<u8> {
+pub fn link_host(plan: &Plan, host: &HostLink, request: &Request) -> Result<u8> {
+    let is_huge =
+        |bundle: &Bundle| bundle.output.metadata().is_ok_and(|metadata| metadata.len() > HUGE_PAYLOAD);
+    let mut command = host.command.clone();
+    command.args(host.arg_if_huge.as_ref().filter(|_| plan.bundles.iter().any(is_huge)));
     if request.options.verbose {
         report::line(command.shell_line());
     }
-    trace::span("link host", || command.run()).map(|status| host::exit_code(command, status))
+    trace::span("link host", || command.run()).map(|status| host::exit_code(&command, status))
 }
 
 /// Frees what only the device links needed. It takes a while, so it runs beside the host linker.

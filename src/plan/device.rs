@@ -254,7 +254,17 @@ impl Job<'_> {
                 .args((has_other_code || self.context.keeps_all_kernels()).then_some("--ignore-host-info"));
         }
         if images().any(|image| image.is_lto_ir()) {
-            command.arg("-dlto").joined("-nvvmpath=", tools.toolkit()?.root.join("nvvm"));
+            let root = tools.toolkit()?.root;
+            command.arg("-dlto").joined("-nvvmpath=", root.join("nvvm"));
+            // For LTO nvlink insists on the device runtime, and then drops it if nothing uses it.
+            if !self
+                .group
+                .members
+                .iter()
+                .any(|(source, _)| source.part.origin.file.ends_with("libcudadevrt.a"))
+            {
+                command.joined("-L", root.join("lib64")).joined("-L", root.join("lib")).arg("-lcudadevrt");
+            }
         }
         command.args(self.linker_args().into_iter().filter(|_| !self.has_bitcode)).args(&self.objects);
         Ok(command)

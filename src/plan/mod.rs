@@ -17,7 +17,7 @@ use crate::format::fatbin::{Codec, Compression};
 use crate::input::host::{Host, X86_64};
 use crate::input::request::Request;
 use crate::origin::Origin;
-use crate::register::{Registration, Runtime};
+use crate::register::{HUGE_SECTION, Registration, Runtime};
 use crate::select::{Selection, Source};
 use crate::sys::process::Command;
 use crate::target::{OffloadKind, Sm, Target};
@@ -95,6 +95,8 @@ pub enum Container {
 pub struct HostLink {
     pub triple: String,
     pub command: Command,
+    /// To add if the images turn out huge, which is known only once they are compressed.
+    pub arg_if_huge: Option<String>,
     pub inputs: Vec<String>,
     pub output: PathBuf,
     /// Files that only the device links read.
@@ -143,6 +145,9 @@ impl Plan {
         let host = HostLink {
             triple: options.host_triple.clone().unwrap_or_else(|| host.triple()),
             command,
+            // mold has no place of its own for large data.
+            arg_if_huge: (request.flavor() == Flavor::Mold)
+                .then(|| format!("--section-order=EHDR PHDR RODATA TEXT DATA BSS {HUGE_SECTION}")),
             inputs: print::host_inputs(line, &bundles),
             output: selection
                 .inputs

@@ -19,6 +19,11 @@ use crate::target::OffloadKind;
 pub use cpu::Cpu;
 use program::Program;
 
+/// Code reaches its data with 32-bit offsets, so images past this size may not lie between the two.
+/// They go into the section for large data, which linkers put at one end of the program.
+pub const HUGE_PAYLOAD: u64 = 1 << 30;
+pub const HUGE_SECTION: &str = ".lrodata";
+
 /// A runtime that we can register images with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Runtime {

@@ -9,15 +9,16 @@ use object::{
     BinaryFormat, Endianness, FileFlags, RelocationFlags, SectionKind, SymbolFlags, SymbolKind, SymbolScope,
 };
 
-use super::Registration;
 use super::cpu::{Assembler, Code, Reference, Referent};
 use super::program::{Address, Label, Program, REGISTER, UNREGISTER, Word};
+use super::{HUGE_PAYLOAD, HUGE_SECTION, Registration};
 use crate::bytes::{Bytes, Rope};
 use crate::format::elf::Editor;
 
 const READ: u64 = elf::SHF_ALLOC.0;
 const WRITE: u64 = READ | elf::SHF_WRITE.0;
 const EXECUTE: u64 = READ | elf::SHF_EXECINSTR.0;
+const X86_64_LARGE: u64 = 0x1000_0000;
 /// On every processor, the relocation that changes nothing.
 const NO_CHANGE: RelocationType = RelocationType(0);
 
@@ -47,10 +48,18 @@ pub fn write(registration: &Registration, program: &Program, payload: Rope) -> R
     };
     // Without a name of its own, GNU ld would put the temporary file's into the output.
     object.add_file_symbol(b"fatlink".to_vec());
-    let images_section = program.images_section;
+    let is_huge = payload.len() > HUGE_PAYLOAD && cpu.machine == elf::EM_X86_64;
+    let (images_section, images_flags) =
+        if is_huge { (HUGE_SECTION, READ | X86_64_LARGE) } else { (program.images_section, READ) };
     let mut builder = Builder {
         text: add_section(&mut object, ".text.startup", elf::SHT_PROGBITS, EXECUTE, 16),
-        images: add_section(&mut object, images_section, program.images_type, READ, program.images_alignment),
+        images: add_section(
+            &mut object,
+            images_section,
+            program.images_type,
+            images_flags,
+            program.images_alignment,
+        ),
         descriptor: add_section(&mut object, program.descriptor_section, elf::SHT_PROGBITS, WRITE, 8),
         strings: add_section(&mut object, ".rodata", elf::SHT_PROGBITS, READ, 1),
         state: object.add_section(Vec::new(), b".bss".to_vec(), SectionKind::UninitializedData),

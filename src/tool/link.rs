@@ -77,7 +77,7 @@ fn link(request: &Request, inputs: &Inputs, args: &[OsString]) -> Result<u8> {
         let Some(host) = &plan.host else { break };
 
         let (code, expectation) = thread::scope(|scope| {
-            let linker = scope.spawn(|| execute::link_host(&host.command, request));
+            let linker = scope.spawn(|| execute::link_host(&plan, host, request));
             let expectation = Expectation::new(&selection);
             if !request.options.save_temps {
                 trace::span("clean up", || execute::remove_device_files(&plan));

@@ -207,10 +207,29 @@ fn d06_more_device_objects_than_fit_on_a_command_line() {
 
 #[test]
 fn the_gpu_programs_build_and_say_when_there_is_no_gpu() {
-    let sandbox = Sandbox::new("GPUS=sm_80,sm_90 \"$ROOT/examples/cuda/build\" $CUDA out");
+    let sandbox = Sandbox::new("GPUS=sm_80,sm_90 \"$ROOT/examples/cuda/build\" $CUDA $TOOLS/openmp-19 out");
     let results = sandbox.run("CUDA_VISIBLE_DEVICES= out/run-all");
-    assert_eq!((results.code, results.stdout.matches("NO GPU").count()), (Some(1), 8), "{}", results.stdout);
-    for program in ["calls", "calls-lto", "calls-zstd", "calls-relocatable"] {
+    let programs: usize = sandbox.ok("ls out/programs | wc -l").parse().unwrap();
+    assert_eq!(
+        (results.code, results.stdout.matches("NO GPU").count()),
+        (Some(1), programs - 1),
+        "{}",
+        results.stdout
+    );
+    // Without a GPU, OpenMP may fall back to the host; the program notices.
+    sandbox.prints(
+        "OMP_TARGET_OFFLOAD=disabled out/programs/openmp || fatlink ls out/programs/openmp | grep -c sm_",
+        "sum = 0, computed on the host\n2",
+    );
+    for program in [
+        "calls",
+        "calls-lto",
+        "calls-zstd",
+        "calls-relocatable",
+        "calls-ptx-library",
+        "calls-clang-with-nvcc",
+        "calls-old-driver",
+    ] {
         let expected =
             "sm_80:_Z14library_kernelPi sm_80:_Z6callerPi sm_90:_Z14library_kernelPi sm_90:_Z6callerPi";
         sandbox.prints(&format!("kernels out/programs/{program}"), expected);
