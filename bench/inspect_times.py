@@ -36,8 +36,9 @@ def peak_resident(command: Command) -> int:
 
 def private_limit(command: Command) -> int:
     """The lowest `ulimit -d`, of a few in megabytes, that the command runs in. Mapped input is free."""
-    for limit in [4, 8, 16, 24, 32, 64, 128, 256, 512, 1024, 2048]:
-        if run(["prlimit", "--core=0", f"--data={limit << 20}", *command])[1] == 0:
+    for limit in [8, 16, 24, 32, 64, 128, 256, 384, 512, 1024, 2048]:
+        # A process that runs out of memory while it reports an error can hang.
+        if run(["timeout", "--signal=KILL", "20", "prlimit", "--core=0", f"--data={limit << 20}", *command])[1] == 0:
             return limit
     raise SystemExit(f"{command} failed")
 

@@ -4,23 +4,40 @@ use super::kernel::Kernel;
 use super::symbols::{State, Symbol};
 use crate::target::Sm;
 
-/// Words and braces with their offsets, leaving out comments, strings and other punctuation.
+/// The length of the comment or string that `text` starts with.
+fn inert_length(text: &[u8]) -> Option<usize> {
+    let (skip, end): (usize, &[u8]) = match text {
+        [b'/', b'/', ..] => (2, b"\n"),
+        [b'/', b'*', ..] => (2, b"*/"),
+        [b'"', ..] => (1, b"\""),
+        _ => return None,
+    };
+    Some(memchr::memmem::find(&text[skip..], end).map_or(text.len(), |at| skip + at + end.len()))
+}
+
+/// The length of the braces that `text` starts with. Nearly all of PTX lies in such, so this jumps.
+fn block_length(text: &[u8]) -> usize {
+    let (mut offset, mut depth): (usize, usize) = (1, 1);
+    while depth > 0 {
+        let Some(skip) = memchr::memchr3(b'{', b'}', b'/', &text[offset..]) else { return text.len() };
+        let rest = &text[offset + skip..];
+        depth = depth + usize::from(rest[0] == b'{') - usize::from(rest[0] == b'}');
+        offset += skip + inert_length(rest).unwrap_or(1);
+    }
+    offset
+}
+
+/// The outermost words, semicolons and whole blocks, with their offsets.
 fn tokens(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"_$%.".contains(byte);
     let mut offset: usize = 0;
     std::iter::from_fn(move || {
         loop {
             let (start, rest) = (offset, &text[offset..]);
-            let through = |skip: usize, end: &[u8]| {
-                memchr::memmem::find(&rest[skip..], end).map_or(rest.len(), |at| skip + at + end.len())
-            };
-            let (length, is_token) = match rest {
-                [] => return None,
-                [b'/', b'/', ..] => (through(2, b"\n"), false),
-                [b'/', b'*', ..] => (through(2, b"*/"), false),
-                [b'"', ..] => (through(1, b"\""), false),
-                [first, ..] if is_word(first) => (rest.iter().take_while(|byte| is_word(byte)).count(), true),
-                [first, ..] => (1, matches!(first, b'{' | b'}' | b';')),
+            let (length, is_token) = match rest.first()? {
+                b'{' => (block_length(rest), true),
+                first if is_word(first) => (rest.iter().take_while(|byte| is_word(byte)).count(), true),
+                first => (inert_length(rest).unwrap_or(1), *first == b';'),
             };
             offset += length;
             if is_token {
@@ -70,25 +87,13 @@ pub fn symbols(text: &[u8]) -> Vec<Symbol<'_>> {
 pub fn kernels(text: &[u8]) -> Vec<Kernel> {
     let mut kernels: Vec<Kernel> = Vec::new();
     let mut tokens = tokens(text);
-    // Much PTX holds only functions, and a search passes over those far faster than tokens do.
-    let Some(last) = memchr::memmem::find_iter(text, b".entry").last() else { return kernels };
-    while let Some((start, b".entry")) = tokens.find(|&(offset, token)| token == b".entry" || offset >= last)
+    while let Some((start, _)) = tokens.find(|(_, token)| *token == b".entry")
+        && let Some((_, name)) = tokens.next()
     {
-        let Some((_, name)) = tokens.next() else { break };
-        if tokens.find(|(_, token)| matches!(token, [b'{' | b';'])).is_none_or(|(_, token)| token == b";") {
-            continue;
+        if let Some((offset, body @ [b'{', ..])) = tokens.find(|(_, token)| matches!(token[0], b'{' | b';')) {
+            let code_size = Some((offset + body.len() - start) as u64);
+            kernels.push(Kernel { name: name.to_vec(), code_size, ..Kernel::default() });
         }
-        let mut depth: usize = 1;
-        let closing = tokens.find(|(_, token)| {
-            depth = depth + usize::from(*token == b"{") - usize::from(*token == b"}");
-            depth == 0
-        });
-        let end = closing.map_or(text.len(), |(offset, _)| offset + 1);
-        kernels.push(Kernel {
-            name: name.to_vec(),
-            code_size: Some((end - start) as u64),
-            ..Kernel::default()
-        });
     }
     kernels
 }
