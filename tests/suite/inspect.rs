@@ -187,6 +187,20 @@ fn c16_packages_in_objects_bitcode_archives_and_programs() {
 }
 
 #[test]
+fn version_2_packages_with_kinds_that_have_no_name() {
+    let words: [u64; 16] =
+        [0x2_AD10_FF10, 152, 32, 2, 77 | 64 << 16, 0, 0, 148, 3, 2 << 16, 112, 1, 151, 1, 136, 141];
+    let mut package: Vec<u8> = words.into_iter().chain([5]).flat_map(u64::to_le_bytes).collect();
+    package.extend(b"arch\0sm_90\0\0abcd");
+    let sandbox = Inspector::new("");
+    sandbox.0.write("v2", package);
+    sandbox.prints(
+        "listed .kind,.format,.arch,.size v2; fatlink extract v2 --kind 64 -o -",
+        "64/kind-77//3 cuda/unknown/sm_90/1\nabc",
+    );
+}
+
+#[test]
 fn filters_combine() {
     let sandbox = Inspector::new(
         "nv k $(code 80 90a) $(ptx 80); nv m $(code 90); hip --offload-arch=gfx90a:xnack- m.cu -o h.o; ar rcs lib.a k.o m.o h.o",
