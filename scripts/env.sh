@@ -7,6 +7,6 @@ export PATH=/usr/lib/llvm-22/bin:$PATH:$HOME/.cargo/bin
 
 # Builds the release programs and puts them first in PATH.
 build_fatlink() {
-    cargo build --release --locked --manifest-path "$root/Cargo.toml" --bins "$@"
+    cargo build --release --locked --manifest-path "$root/Cargo.toml" --bins
     PATH=$(realpath "${CARGO_TARGET_DIR:-$root/target}")/release:$PATH
 }

@@ -145,9 +145,14 @@ impl Plan {
         let host = HostLink {
             triple: options.host_triple.clone().unwrap_or_else(|| host.triple()),
             command,
-            // mold has no place of its own for large data.
-            arg_if_huge: (request.flavor() == Flavor::Mold)
-                .then(|| format!("--section-order=EHDR PHDR RODATA TEXT DATA BSS {HUGE_SECTION}")),
+            // These would put large data first, out of a fixed-address program's reach, or in the middle.
+            arg_if_huge: match request.flavor() {
+                Flavor::Lld => Some("-zlrodata-after-bss".to_owned()),
+                Flavor::Mold => {
+                    Some(format!("--section-order=EHDR PHDR RODATA TEXT DATA BSS {HUGE_SECTION}"))
+                }
+                Flavor::Bfd | Flavor::Gold => None,
+            },
             inputs: print::host_inputs(line, &bundles),
             output: selection
                 .inputs

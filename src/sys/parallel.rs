@@ -70,7 +70,8 @@ pub fn run_jobs<T: Sync, U: Send + Sync>(
                 Some(Ok(Some(slot))) => Some(slot),
                 Some(_) => break,
             };
-            scope.spawn(|| {
+            // If no thread can be started, this one does all the work.
+            let _ = thread::Builder::new().spawn_scoped(scope, || {
                 worker();
                 drop(slot);
             });
