@@ -1,6 +1,7 @@
 """Times the linker wrapper, the packager and the embedder beside their peers, in one run."""
 
 import argparse
+import json
 import os
 import shlex
 import shutil
@@ -9,6 +10,7 @@ import subprocess
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import workloads
@@ -63,14 +65,30 @@ def time_link(name: str, link: Link, linker: str, seconds: float) -> str:
         return last_command("clang++", "-w", f"-fuse-ld={linker}", *link.args, "-o", f"out/{output}")[1:]
 
     llvm = ["clang-linker-wrapper", f"--wrapper-jobs={CORES}", *wrapper_args("llvm")]
-    ours = ["fatlink-ld", *wrapper_args("ours")]
+    ours = ["fatlink-ld", *wrapper_args("ours"), *(["--device-cache=out/cache"] if link.is_cached else [])]
     actions: list[Action] = [lambda: call(llvm), lambda: call(ours)]
-    if link.has_floor:
+    if link.has_floor and not link.is_cached:
         actions.append(floor_of(["fatlink-ld", *wrapper_args("floor")]))
     theirs, mine, *floor = medians(actions, seconds)
     size = Path("out/ours").stat().st_size / Path("out/llvm").stat().st_size
     floor_cells = f"{floor[0]:.0f} ms | {mine / floor[0]:.2f}x" if floor else " | "
     return f"| {name} | {theirs:.0f} ms | {mine:.0f} ms | **{theirs / mine:.2f}x** | {floor_cells} | {100 * (size - 1):+.1f}% |"
+
+
+def own_cost(link: Link) -> str:
+    """fatlink's own share of one link: its phases without its children's, and its private memory."""
+    command = ["fatlink-ld", *last_command("clang++", "-w", *link.args, "-o", "out/ours")[1:], "--wrapper-time-trace=out/trace"]
+    peak = 0
+    with subprocess.Popen(command) as process:
+        while process.poll() is None:
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            peak = max([peak, *(int(line.split()[1]) for line in status.splitlines() if line.startswith("RssAnon"))])
+            time.sleep(0.005)
+    if process.returncode != 0:
+        raise SystemExit("fatlink-ld failed")
+    spans = json.loads(Path("out/trace").read_text())["traceEvents"]
+    own = sum(span["dur"] for span in spans if not span["name"].startswith(("link ", "nvlink")))
+    return f"{own / 1000:.0f} ms | {peak / 1024:.0f} MB"
 
 
 def time_pair(name: str, peer: Command, ours: Command, seconds: float) -> str:
@@ -120,7 +138,7 @@ def from_nvcc(toolkit: Path, objects: int, linker: str) -> tuple[Command, Comman
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="run only the rows whose names contain one of these")
+    parser.add_argument("names", nargs="*", help="run only the rows whose names contain one of these; scale adds a link of 2,000 objects")
     parser.add_argument("--cuda", default="12.9", choices=["12.9", "13.2"])
     parser.add_argument("--linker", default="bfd", choices=["bfd", "gold", "lld", "mold"])
     parser.add_argument("--seconds", type=float, default=5, help="how long to repeat each row, after at least five rounds")
@@ -134,6 +152,9 @@ def main() -> None:
     os.chdir(folder)
 
     two_gpus = ["sm_80", "sm_90"]
+    small = workloads.kernel_source(24, 8)
+    table = "__device__ int big[16 << 20] = {1};\n"
+    long_names = small.replace("kernel", "k" * 2000)
     links: dict[str, Callable[[], Link]] = {
         "small: 2 tiny objects, 2 GPUs": lambda: workloads.cuda(toolkit, 2, two_gpus, tiny=True),
         "medium: 20 objects, 6 GPUs": lambda: workloads.cuda(toolkit, 20, SIX_GPUS),
@@ -141,8 +162,15 @@ def main() -> None:
         "archives: the same among 5,000 host-only members": lambda: workloads.cuda(toolkit, 200, SIX_GPUS, host_members=5000),
         "wide: 500 tiny objects, 2 GPUs": lambda: workloads.cuda(toolkit, 500, two_gpus, tiny=True),
         "Blackwell: 20 objects, sm_90 and sm_100": lambda: workloads.cuda(toolkit, 20, ["sm_90", "sm_100"]),
+        "large again, with the cache": lambda: replace(workloads.cuda(toolkit, 200, SIX_GPUS), is_cached=True),
+        "one GPU: 50 objects": lambda: workloads.cuda(toolkit, 50, ["sm_90"]),
+        "one cubin of 64 MB, 2 GPUs": lambda: workloads.cuda_shape(toolkit, "huge", small + table, 1),
+        "debug build: 20 objects, 2 GPUs": lambda: workloads.cuda_shape(toolkit, "debug", small, 20, "-O0", "-g"),
+        "names of 2,000 characters: 50 objects, 2 GPUs": lambda: workloads.cuda_shape(toolkit, "long", long_names, 50),
+        "host bitcode: 4 objects, 2 GPUs": lambda: workloads.cuda_shape(toolkit, "lto", small, 4, "-flto"),
         "OpenMP: 20 objects, CPU device": lambda: workloads.openmp(20),
-        "HIP: 4 bitcode objects, 3 GPUs": lambda: workloads.hip(4),
+        "HIP: 4 bitcode objects, 3 GPUs": lambda: workloads.hip(4, 32),
+        "HIP again, with the cache": lambda: replace(workloads.hip(4, 32), is_cached=True),
     }
     pairs: dict[str, Callable[[], tuple[Command, Command]]] = {
         "nvcc's objects: 20, 6 GPUs": lambda: from_nvcc(toolkit, 20, options.linker),
@@ -166,6 +194,10 @@ def main() -> None:
     print("\n| work | peer | its time and memory | fatlink | speed-up |\n|---|---|---|---|---|")
     for name in filter(is_wanted, pairs):
         print(time_pair(name, *pairs[name](), options.seconds), flush=True)
+    if "scale" in options.names:
+        print("\n| objects | own time | private memory |\n|---|---|---|")
+        for objects in [200, 2000]:
+            print(f"| {objects} | {own_cost(workloads.cuda(toolkit, objects, SIX_GPUS))} |", flush=True)
     shutil.rmtree("out")
 
 

@@ -19,6 +19,8 @@ class Link:
     args: list[str]
     # For a link of cubins alone, where nvlink and the host linker are all that must run.
     has_floor: bool = True
+    # Whether fatlink finds the device links in its cache, as after a change to host code alone.
+    is_cached: bool = False
 
 
 def run(*command: str | Path) -> bytes:
@@ -76,6 +78,16 @@ def cuda(toolkit: Path, objects: int, gpus: list[str], tiny: bool = False, host_
     return Link([*flags, main_calling("launch", objects), *inputs, f"-L{toolkit}/lib64", "-lcudart"])
 
 
+def cuda_shape(toolkit: Path, name: str, source: str, objects: int, *flags: str) -> Link:
+    """Two GPUs. Host bitcode cannot be renamed in place, so each file is compiled."""
+    common = [f"--cuda-path={toolkit}", "--offload-new-driver", "-fgpu-rdc", "--offload-arch=sm_80,sm_90", *flags]
+    if "-flto" in flags:
+        inputs = [str(compile_once(f"{name}-{n}.cu", source.replace(MARK, unit(n)), *common)) for n in range(objects)]
+    else:
+        inputs = copies(compile_once(f"{name}.cu", source, *common), objects)
+    return Link([*common, main_calling("launch", objects), *inputs, f"-L{toolkit}/lib64", "-lcudart"])
+
+
 def nvcc(toolkit: Path, objects: int) -> list[str]:
     """Uncompressed, since symbols cannot be renamed inside compressed cubins."""
     template = Path(f"nvcc-{MARK}.o")
@@ -105,9 +117,9 @@ def openmp(objects: int) -> Link:
     return Link([*OPENMP, "-L/usr/lib/llvm-22/lib", main_calling("omp", objects), *copies(template, objects)], has_floor=False)
 
 
-def hip(objects: int) -> Link:
+def hip(objects: int, kernels: int) -> Link:
     """Bitcode cannot be renamed in place, so each of these is compiled."""
     gpus = "--offload-arch=gfx90a,gfx942,gfx1100"
-    inputs = [str(compile_once(f"hip-{index}.hip", kernel_source(8, 16, unit(index)), *HIP, gpus)) for index in range(objects)]
+    inputs = [str(compile_once(f"hip-{kernels}-{index}.hip", kernel_source(kernels, 43, unit(index)), *HIP, gpus)) for index in range(objects)]
     run("gcc", "-shared", "-fPIC", ROOT / "fixtures/recorder.c", "-o", "librecorder.so")
     return Link(["--offload-link", main_calling("launch", objects), *inputs, "-L.", "-lrecorder"], has_floor=False)

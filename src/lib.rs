@@ -14,6 +14,8 @@ mod sys;
 
 mod args;
 
+mod cache;
+
 mod toolchain;
 
 mod input;

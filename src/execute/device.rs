@@ -2,38 +2,71 @@
 //! compresses, so that no stage waits for all of the one before.
 
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::{self, Path};
 
 use anyhow::{Context, Result, bail};
+use bstr::ByteSlice;
 
 use super::diagnose;
+use super::identity::Identifier;
 use crate::args::wrapper::Options;
 use crate::bytes::{Bytes, Rope};
+use crate::cache::{Cache, Key};
 use crate::format::fatbin;
 use crate::plan::{DeviceLink, Plan, Staged};
-use crate::sys::{file, parallel, report, trace};
+use crate::sys::progress::Progress;
+use crate::sys::{cleanup, file, parallel, report, trace};
+
+/// Stands for the scratch folder in stored messages. No path can hold it.
+const SCRATCH_MARK: &str = "\0";
 
 pub struct Linked {
+    /// Empty if the link has no need of it beside the entry.
     pub image: Bytes,
     pub fatbin_entry: Option<Rope>,
+    /// What the tools printed.
+    messages: Vec<u8>,
+}
+
+/// One link or assembly, and what is known of it so far.
+struct Job<'a> {
+    link: &'a DeviceLink,
+    key: Option<Key>,
+    linked: Option<Linked>,
+}
+
+struct Runner<'a> {
+    options: &'a Options,
+    scratch: &'a Path,
+    scratch_prefix: &'a [u8],
+    cache: Option<Cache>,
+    identifier: Identifier<'a>,
 }
 
 /// Returns the images in the plan's order. Messages come whole and in that order too.
 pub fn link_all(plan: &Plan, options: &Options, scratch: &Path) -> Result<Vec<Linked>> {
-    let size = |link: &DeviceLink| link.inputs.iter().map(|input| input.data.len()).sum();
-    let job = |link: &DeviceLink| {
-        let mut log: Vec<u8> = Vec::new();
-        (link_one(link, options, scratch, &mut log), log)
-    };
-    let outcomes = parallel::run_jobs(&plan.devices, options.jobs, size, job, |(result, _)| result.is_err());
-    let mut images: Vec<Linked> = Vec::new();
-    // One fault usually fails the link for every GPU alike; the first tells the story.
-    for (result, log) in outcomes.into_iter().flatten() {
-        report::raw(&log);
-        images.push(result?);
+    let prefix = scratch.join("");
+    let scratch_prefix = prefix.as_os_str().as_bytes();
+    // A hit would leave out the files that the user wants kept.
+    let cache = Cache::open(options.cache.as_deref())?.filter(|_| !options.save_temps);
+    let runner =
+        Runner { options, scratch, scratch_prefix, cache, identifier: Identifier::new(scratch_prefix) };
+
+    let mut links = runner.look_up(plan.devices.iter().collect());
+    let missed = || links.iter().filter(|job| job.linked.is_none());
+    let has_misses = missed().next().is_some();
+    let mut assemblies = runner.look_up(missed().flat_map(|job| &job.link.assemblies).collect());
+    runner.run(&mut assemblies, &[], "assembling PTX")?;
+    runner.run(&mut links, &assemblies, "linking device code")?;
+    if let Some(cache) = runner.cache.as_ref().filter(|_| has_misses) {
+        cache.evict();
     }
-    Ok(images)
+    for Job { link, linked, .. } in &links {
+        linked.iter().for_each(|linked| runner.show(&linked.messages, link));
+    }
+    Ok(links.into_iter().filter_map(|job| job.linked).collect())
 }
 
 /// Writes the inputs where the link's commands expect them.
@@ -48,31 +81,142 @@ pub fn stage(link: &DeviceLink) -> Result<()> {
     link.input_list.iter().try_for_each(|(path, data)| file::write(path, &data.clone().into()))
 }
 
-fn link_one(link: &DeviceLink, options: &Options, scratch: &Path, log: &mut Vec<u8>) -> Result<Linked> {
-    let target = &link.target;
-    trace::span(format_args!("extract {target}"), || stage(link))?;
-    for command in &link.commands {
-        if options.verbose {
-            log.extend(command.shell_line());
-            log.push(b'\n');
-        }
-        let (status, output) =
-            trace::span(format_args!("{} {target}", command.name()), || command.capture(Some(scratch)))
-                .with_context(|| format!("device link for {target} failed"))?;
-        // Verbose tools print commands, in which the real names matter.
-        log.extend(if options.verbose {
-            output.clone()
-        } else {
-            diagnose::in_users_terms(&output, link, scratch)
-        });
-        if !status.success() {
-            bail!(diagnose::device_failure(link, command, status, &output));
+fn size(link: &DeviceLink) -> usize {
+    link.all_inputs().map(|input| input.data.len()).sum()
+}
+
+impl<'a> Runner<'a> {
+    fn explain(&self, link: &DeviceLink, what: impl std::fmt::Display) {
+        if self.options.verbose {
+            report::line(format!("# cache: {} for {}: {what}", link.tool(), link.target));
         }
     }
-    let image =
-        file::read(&link.output).with_context(|| format!("device link for {target} made no image"))?;
-    let entry = link.fatbin_entry.map(|(sm, compression)| {
-        trace::span(format_args!("compress {target}"), || fatbin::cubin_entry(&image, sm, compression))
-    });
-    Ok(Linked { fatbin_entry: entry.transpose().with_context(|| format!("the image for {target}"))?, image })
+
+    fn show(&self, messages: &[u8], link: &DeviceLink) {
+        // Verbose tools print commands, in which the real names matter.
+        if self.options.verbose {
+            report::raw(messages)
+        } else {
+            report::raw(&diagnose::in_users_terms(messages, link, self.scratch))
+        }
+    }
+
+    fn look_up(&self, links: Vec<&'a DeviceLink>) -> Vec<Job<'a>> {
+        let mut jobs: Vec<Job> = links.iter().map(|link| Job { link, key: None, linked: None }).collect();
+        let Some(cache) = &self.cache else { return jobs };
+        let find = |link: &&DeviceLink| {
+            let key = trace::span(format_args!("look up: {}", link.target), || self.identifier.key(link))?;
+            Ok((key, cache.get(&key).and_then(|blobs| self.restore(link, blobs).ok())))
+        };
+        let results: Vec<Option<Result<_>>> =
+            parallel::run_jobs(&links, self.options.jobs, |link| size(link), find, |_| false);
+        for (job, result) in jobs.iter_mut().zip(results.into_iter().flatten()) {
+            match result {
+                Ok((key, linked)) => {
+                    self.explain(job.link, if linked.is_some() { "hit" } else { "miss" });
+                    (job.key, job.linked) = (Some(key), linked);
+                }
+                Err(reason) => self.explain(job.link, format_args!("not cached, because {reason:#}")),
+            }
+        }
+        jobs
+    }
+
+    fn restore(&self, link: &DeviceLink, [messages, image, entry, ptx]: [Bytes; 4]) -> Result<Linked> {
+        if link.needs_image {
+            file::write(&link.output, &image.clone().into())?;
+        }
+        if let Some(path) = &link.kept_ptx {
+            file::write(path, &ptx.into())?;
+        }
+        Ok(Linked {
+            image,
+            fatbin_entry: link.fatbin_entry.map(|_| entry.into()),
+            messages: messages.replace(SCRATCH_MARK, self.scratch_prefix),
+        })
+    }
+
+    fn store(&self, cache: &Cache, key: &Key, link: &DeviceLink, linked: &Linked) -> Result<()> {
+        let messages = linked.messages.replace(self.scratch_prefix, SCRATCH_MARK);
+        let ptx = link.kept_ptx.as_deref().map(file::read).transpose()?.map(Rope::from);
+        cache.put(
+            key,
+            [
+                messages.into(),
+                linked.image.clone().into(),
+                linked.fatbin_entry.clone().unwrap_or_default(),
+                ptx.unwrap_or_default(),
+            ],
+        )
+    }
+
+    /// Runs the jobs that are not done yet. The first failure stops the others.
+    fn run(&self, jobs: &mut [Job], assemblies: &[Job], action: &'static str) -> Result<()> {
+        let mut pending: Vec<&mut Job> = jobs.iter_mut().filter(|job| job.linked.is_none()).collect();
+        let progress = Progress::new(action, pending.len() as u64);
+        let work = |job: &&mut Job| {
+            let is_own = |assembly: &&Job| {
+                job.link.assemblies.as_ptr_range().contains(&std::ptr::from_ref(assembly.link))
+            };
+            let assembled = assemblies.iter().filter(is_own).filter_map(|assembly| assembly.linked.as_ref());
+            let mut messages: Vec<u8> = assembled.flat_map(|linked| linked.messages.clone()).collect();
+            let result = self.link(job.link, &mut messages);
+            progress.advance(1);
+            if let (Some(cache), Some(key), Ok(linked)) = (&self.cache, &job.key, &result)
+                && let Err(error) = trace::span(format_args!("store: {}", job.link.target), || {
+                    self.store(cache, key, job.link, linked)
+                })
+            {
+                self.explain(job.link, format_args!("not stored, because {error:#}"));
+            }
+            // Those that fail after the first were stopped by it, and have nothing to tell.
+            result.map_err(|error| cleanup::stop_children().then_some((error, messages)))
+        };
+        let results = progress.ticking(|| {
+            parallel::run_jobs(&pending, self.options.jobs, |job| size(job.link), work, Result::is_err)
+        });
+        drop(progress);
+        for (job, result) in pending.iter_mut().zip(results) {
+            match result {
+                Some(Ok(linked)) => job.linked = Some(linked),
+                Some(Err(Some((error, messages)))) => {
+                    self.show(&messages, job.link);
+                    return Err(error);
+                }
+                Some(Err(None)) | None => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// `messages` are left for the caller only on failure.
+    fn link(&self, link: &DeviceLink, messages: &mut Vec<u8>) -> Result<Linked> {
+        let target = &link.target;
+        trace::span(format_args!("extract: {target}"), || stage(link))?;
+        for command in &link.commands {
+            if self.options.verbose {
+                report::line(command.shell_line());
+            }
+            let (status, output) = trace::span(format_args!("{}: {target}", command.name()), || {
+                command.capture(Some(self.scratch))
+            })
+            .with_context(|| format!("device link for {target} failed"))?;
+            messages.extend(&output);
+            if !status.success() {
+                bail!(diagnose::device_failure(link, command, status, &output));
+            }
+        }
+        let image =
+            file::read(&link.output).with_context(|| format!("device link for {target} made no image"))?;
+        let compress = |(sm, compression)| {
+            trace::span(format_args!("compress: {target}"), || fatbin::cubin_entry(&image, sm, compression))
+        };
+        let fatbin_entry =
+            link.fatbin_entry.map(compress).transpose().with_context(|| format!("the image for {target}"))?;
+        Ok(Linked {
+            image: if link.needs_image { image } else { Vec::new().into() },
+            fatbin_entry,
+            messages: std::mem::take(messages),
+        })
+    }
 }

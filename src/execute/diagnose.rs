@@ -19,7 +19,7 @@ use crate::sys::process::Command;
 /// A tool's messages, with each extracted file named after the object that it came from.
 pub fn in_users_terms(output: &[u8], link: &DeviceLink, scratch: &Path) -> Vec<u8> {
     let mut text = output.to_vec();
-    for input in link.inputs.iter().filter(|_| !output.is_empty()) {
+    for input in link.all_inputs().filter(|_| !output.is_empty()) {
         for path in [input.path.clone(), input.path.with_extension("cubin")] {
             text = text.replace(path.as_os_str().as_bytes(), input.origin.to_string());
         }
@@ -28,11 +28,11 @@ pub fn in_users_terms(output: &[u8], link: &DeviceLink, scratch: &Path) -> Vec<u
 }
 
 pub fn device_failure(link: &DeviceLink, command: &Command, status: ExitStatus, output: &[u8]) -> String {
-    let origins = name_some(link.inputs.iter().map(|input| &input.origin));
+    let origins = name_some(link.all_inputs().map(|input| &input.origin));
     let mut message =
         format!("device link for {} failed ({}, {status}); it linked {origins}", link.target, command.name());
     // After LTO the linker sees one merged object, and cannot say who wanted a symbol.
-    if link.inputs.iter().any(|input| Format::of(&input.data) == Format::Bitcode) {
+    if link.all_inputs().any(|input| Format::of(&input.data) == Format::Bitcode) {
         undefined_symbols(link, output).iter().for_each(|note| message += &format!("\n  {note}"));
     }
     message
@@ -41,11 +41,11 @@ pub fn device_failure(link: &DeviceLink, command: &Command, status: ExitStatus, 
 /// Notes on the symbols that no input defines and that `output` complains of.
 fn undefined_symbols(link: &DeviceLink, output: &[u8]) -> Vec<String> {
     let tables: Vec<_> =
-        link.inputs.iter().map(|input| symbols::read(&input.data).unwrap_or_default()).collect();
+        link.all_inputs().map(|input| symbols::read(&input.data).unwrap_or_default()).collect();
     let defined: FxHashSet<&[u8]> =
         tables.iter().flatten().filter(|symbol| symbol.is_definition()).map(|symbol| symbol.name).collect();
     let mut notes: Vec<String> = Vec::new();
-    for (input, table) in link.inputs.iter().zip(&tables) {
+    for (input, table) in link.all_inputs().zip(&tables) {
         for symbol in
             table.iter().filter(|symbol| symbol.state == State::Undefined && !defined.contains(symbol.name))
         {

@@ -4,6 +4,7 @@ mod bundle;
 mod device;
 mod diagnose;
 mod host;
+mod identity;
 
 use std::path::Path;
 
@@ -46,7 +47,7 @@ pub fn link_host(plan: &Plan, host: &HostLink, request: &Request) -> Result<u8> 
 /// Frees what only the device links needed. It takes a while, so it runs beside the host linker.
 pub fn remove_device_files(plan: &Plan) {
     for link in &plan.devices {
-        for path in link.inputs.iter().map(|input| &input.path).chain([&link.output]) {
+        for path in link.all_inputs().map(|input| &input.path).chain([&link.output]) {
             let _ = std::fs::remove_file(path);
         }
     }

@@ -14,6 +14,7 @@ pub mod entries;
 pub mod fatbin;
 mod fields;
 pub mod hooks;
+pub mod host_references;
 mod identify;
 pub mod kernel;
 pub mod package;

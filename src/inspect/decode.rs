@@ -5,12 +5,12 @@ use rustc_hash::FxHashSet;
 
 use super::host_entries;
 use super::image::{Image, ImageFormat};
-use super::progress::Progress;
 use crate::bytes::Bytes;
 use crate::format::kernel::Kernel;
 use crate::format::stored::Method;
 use crate::format::{Format, amdgpu, cubin, ptx, symbols};
 use crate::sys::parallel::{self, JobLimit};
+use crate::sys::progress::Progress;
 
 /// Calls `work` on each decompressed image, and returns the results in the order of `images`.
 pub fn each<T: Send + Sync>(

@@ -10,11 +10,11 @@ use rustc_hash::FxHashSet;
 use walkdir::{DirEntry, WalkDir};
 
 use super::image::{Holder, Image};
-use super::progress::Progress;
 use crate::format::{Format, entries};
 use crate::input::walk::{self, Carrier, Part};
 use crate::origin::printable_path;
 use crate::sys::file;
+use crate::sys::progress::Progress;
 
 /// A file that is no archive is its own only member.
 pub struct Member {

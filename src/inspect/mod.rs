@@ -11,6 +11,5 @@ pub mod gpu;
 mod host_entries;
 pub mod image;
 pub mod inventory;
-pub mod progress;
 pub mod prune;
 pub mod size;

@@ -152,7 +152,7 @@ pub fn plan(
 /// Keeps the entries of one relocatable output apart from those of any other.
 fn table_suffix(links: &[DeviceLink]) -> String {
     let mut hasher = blake3::Hasher::new();
-    for input in links.iter().flat_map(|link| &link.inputs) {
+    for input in links.iter().flat_map(DeviceLink::all_inputs) {
         hasher.update(&input.data);
     }
     format!("_{}", &hasher.finalize().to_hex()[..16])

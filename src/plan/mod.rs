@@ -2,7 +2,9 @@
 //! read this, so they cannot disagree.
 
 mod bundle;
+mod commands;
 mod device;
+mod liveness;
 mod names;
 mod print;
 mod ptx;
@@ -47,6 +49,8 @@ pub struct Staged {
 /// Makes the image for one GPU.
 pub struct DeviceLink {
     pub target: Target,
+    /// Jobs of their own that turn PTX into cubins for this link.
+    pub assemblies: Vec<DeviceLink>,
     pub inputs: Vec<Staged>,
     /// A response file that names the inputs, and its contents.
     pub input_list: Option<(PathBuf, Bytes)>,
@@ -55,6 +59,35 @@ pub struct DeviceLink {
     pub output: PathBuf,
     /// Set when the image goes into a fat binary that we write, so that the job compresses it too.
     pub fatbin_entry: Option<(Sm, Compression)>,
+    /// Whether anything needs the image other than as that entry.
+    pub needs_image: bool,
+    /// Where the commands leave PTX that is to be kept.
+    pub kept_ptx: Option<PathBuf>,
+}
+
+impl DeviceLink {
+    fn new(target: &Target, output: PathBuf) -> DeviceLink {
+        DeviceLink {
+            target: target.clone(),
+            assemblies: Vec::new(),
+            inputs: Vec::new(),
+            input_list: None,
+            commands: Vec::new(),
+            output,
+            fatbin_entry: None,
+            needs_image: true,
+            kept_ptx: None,
+        }
+    }
+
+    pub fn all_inputs(&self) -> impl Iterator<Item = &Staged> {
+        self.inputs.iter().chain(self.assemblies.iter().flat_map(|assembly| &assembly.inputs))
+    }
+
+    /// The program that makes the output.
+    pub fn tool(&self) -> String {
+        self.commands.last().map_or("none".to_owned(), Command::name)
+    }
 }
 
 /// Gathers the images for one runtime.
@@ -113,7 +146,7 @@ impl Plan {
 
         let mut warnings: Vec<String> = selection.warnings.clone();
         let ptx = ptx::choose(request, selection, &mut names, &mut warnings)?;
-        let context = device::Context::new(request, selection, host, ptx.as_ref());
+        let context = commands::Context::new(request, selection, host, ptx.as_ref());
         let devices: Vec<DeviceLink> = selection
             .groups
             .iter()

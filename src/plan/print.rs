@@ -60,8 +60,7 @@ impl Plan {
     pub fn bindings(&self) -> Vec<String> {
         let mut lines: Vec<String> = Vec::new();
         for link in &self.devices {
-            let tool = link.commands.last().map_or("none".to_owned(), Command::name);
-            let inputs = link.inputs.iter().map(|input| &input.origin);
+            let (tool, inputs) = (link.tool(), link.all_inputs().map(|input| &input.origin));
             lines.push(binding("device", &link.target.triple, arch_of(link), &tool, inputs, &link.output));
         }
         for bundle in &self.bundles {
@@ -94,7 +93,7 @@ impl Plan {
     /// The commands as a shell script. What we do ourselves stands there as comments.
     pub fn script(&self) -> Vec<Vec<u8>> {
         let mut lines: Vec<Vec<u8>> = self.tool_notes.iter().map(|note| format!("# {note}").into()).collect();
-        for link in &self.devices {
+        for link in self.devices.iter().flat_map(|link| link.assemblies.iter().chain([link])) {
             let extract = |input: &super::Staged| {
                 format!("# extract {} from {}", printable_path(&input.path), input.origin).into()
             };

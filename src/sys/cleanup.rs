@@ -13,9 +13,21 @@ use signal_hook::iterator::Signals;
 struct Owned {
     children: Vec<Pid>,
     paths: Vec<PathBuf>,
+    is_stopping: bool,
 }
 
-static OWNED: Mutex<Owned> = Mutex::new(Owned { children: Vec::new(), paths: Vec::new() });
+impl Owned {
+    /// A child that leads a process group takes its own children with it.
+    fn terminate_children(&self) {
+        for &child in &self.children {
+            let _ = rustix::process::kill_process_group(child, Signal::TERM)
+                .or_else(|_| rustix::process::kill_process(child, Signal::TERM));
+        }
+    }
+}
+
+static OWNED: Mutex<Owned> =
+    Mutex::new(Owned { children: Vec::new(), paths: Vec::new(), is_stopping: false });
 
 fn owned() -> MutexGuard<'static, Owned> {
     static WATCH: Once = Once::new();
@@ -42,9 +54,7 @@ fn is_ignored(signal: i32) -> bool {
 /// Keeps the lock to the end, so that nothing new is started meanwhile.
 fn shut_down(signal: i32) {
     let owned = owned();
-    for &child in &owned.children {
-        let _ = rustix::process::kill_process(child, Signal::TERM);
-    }
+    owned.terminate_children();
     for &child in &owned.children {
         let _ = rustix::process::waitpid(Some(child), WaitOptions::empty());
     }
@@ -59,10 +69,20 @@ fn shut_down(signal: i32) {
     let _ = signal_hook::low_level::emulate_default_handler(signal);
 }
 
+/// Stops the children, and lets no more start. True only for the first caller.
+pub fn stop_children() -> bool {
+    let mut owned = owned();
+    owned.terminate_children();
+    !std::mem::replace(&mut owned.is_stopping, true)
+}
+
 /// Runs a child that a signal to us also stops.
 pub fn run_child(command: &mut Command) -> io::Result<ExitStatus> {
     let mut child: Child = {
         let mut owned = owned();
+        if owned.is_stopping {
+            return Err(io::ErrorKind::Interrupted.into());
+        }
         let child = command.spawn()?;
         owned.children.push(Pid::from_child(&child));
         child

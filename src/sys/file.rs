@@ -15,6 +15,7 @@ use crate::origin::printable_path;
 
 /// Smaller files are quicker to read than to map, and a process has only so many mappings.
 const MAP_ABOVE: u64 = 32 << 10;
+pub const TEMPORARY_PREFIX: &str = ".fatlink-";
 const MAX_LINKS: usize = 40;
 
 pub fn read(path: &Path) -> Result<Bytes> {
@@ -79,7 +80,7 @@ pub fn replace(path: &Path, contents: &Rope) -> Result<()> {
     }
     let by_rename = || -> io::Result<()> {
         let mut builder = tempfile::Builder::new();
-        builder.prefix(".fatlink-").permissions(Permissions::from_mode(0o666));
+        builder.prefix(TEMPORARY_PREFIX).permissions(Permissions::from_mode(0o666));
         let (temporary, _guard) = Guard::create(|| builder.tempfile_in(folder_of(&destination)))?;
         if let Some(existing) = existing {
             temporary.as_file().set_permissions(existing.permissions())?;

@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 use std::num::NonZeroUsize;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{LazyLock, OnceLock};
 use std::thread;
 
 use rayon::prelude::*;
@@ -26,12 +26,17 @@ pub fn map<'a, T: Sync, U: Send>(
 /// How many child processes may run at once.
 #[derive(Clone, Copy, Debug, Default)]
 pub enum JobLimit {
-    #[default]
     AllCores,
     Fixed(NonZeroUsize),
-    /// Our own slot, and those that make or ninja has free when we start.
+    /// Our own slot and those that make or ninja has free; without a jobserver, all cores.
+    #[default]
     Jobserver,
 }
+
+// SAFETY: the descriptors that make names are ours to use; `true` checks that they are pipes,
+// and we open no pipes of our own that could have taken their numbers.
+static JOBSERVER: LazyLock<Option<jobserver::Client>> =
+    LazyLock::new(|| unsafe { jobserver::Client::from_env_ext(true) }.client.ok());
 
 /// Runs `work` on each job, the largest first. After a failure no new job starts, and those
 /// that never did have no result.
@@ -47,36 +52,46 @@ pub fn run_jobs<T: Sync, U: Send + Sync>(
     let results: Vec<OnceLock<U>> = jobs.iter().map(|_| OnceLock::new()).collect();
     let next = AtomicUsize::new(0);
     let failed = AtomicBool::new(false);
-    let worker = || {
-        while !failed.load(Ordering::Relaxed)
-            && let Some(&index) = order.get(next.fetch_add(1, Ordering::Relaxed))
-        {
-            let result = results[index].get_or_init(|| work(&jobs[index]));
-            failed.fetch_or(is_failure(result), Ordering::Relaxed);
-        }
+    let run_next = || {
+        let index =
+            order.get(next.fetch_add(1, Ordering::Relaxed)).filter(|_| !failed.load(Ordering::Relaxed));
+        index
+            .inspect(|&&index| {
+                _ = failed.fetch_or(
+                    is_failure(results[index].get_or_init(|| work(&jobs[index]))),
+                    Ordering::Relaxed,
+                )
+            })
+            .is_some()
     };
 
     let (workers, jobserver) = match limit {
         _ if jobs.len() < 2 => (1, None),
         JobLimit::Fixed(count) => (count.get(), None),
         JobLimit::AllCores => (cores(), None),
-        // SAFETY: the descriptors that make names are ours to use; `true` checks that they are pipes.
-        JobLimit::Jobserver => (cores(), unsafe { jobserver::Client::from_env_ext(true) }.client.ok()),
+        JobLimit::Jobserver => (cores(), JOBSERVER.as_ref()),
     };
     thread::scope(|scope| {
-        for _ in 1..workers.min(jobs.len()) {
-            let slot = match jobserver.as_ref().map(jobserver::Client::try_acquire) {
-                None => None,
-                Some(Ok(Some(slot))) => Some(slot),
-                Some(_) => break,
-            };
-            // If no thread can be started, this one does all the work.
-            let _ = thread::Builder::new().spawn_scoped(scope, || {
-                worker();
-                drop(slot);
-            });
+        let mut started: usize = 1;
+        loop {
+            // Slots come free while we work, so we ask again before each job of our own.
+            while started < workers && next.load(Ordering::Relaxed) + 1 < jobs.len() && started < jobs.len() {
+                let slot = match jobserver.map(jobserver::Client::try_acquire) {
+                    None => None,
+                    Some(Ok(Some(slot))) => Some(slot),
+                    Some(_) => break,
+                };
+                started += 1;
+                // If no thread can be started, this one does all the work.
+                let _ = thread::Builder::new().spawn_scoped(scope, || {
+                    while run_next() {}
+                    drop(slot);
+                });
+            }
+            if !run_next() {
+                break;
+            }
         }
-        worker();
     });
     results.into_iter().map(OnceLock::into_inner).collect()
 }

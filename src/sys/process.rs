@@ -25,11 +25,19 @@ pub struct Command {
     pub path_prefix: Option<PathBuf>,
     /// What goes in front of a response file's name, for a line too long for the system.
     pub response_option: &'static str,
+    /// It only works out which other programs to run, and tells with `-###`.
+    pub is_driver: bool,
 }
 
 impl Command {
     pub fn new(program: impl Into<PathBuf>) -> Command {
-        Command { program: program.into(), args: Vec::new(), path_prefix: None, response_option: "@" }
+        Command {
+            program: program.into(),
+            args: Vec::new(),
+            path_prefix: None,
+            response_option: "@",
+            is_driver: false,
+        }
     }
 
     pub fn arg(&mut self, arg: impl AsRef<OsStr>) -> &mut Command {
@@ -80,7 +88,7 @@ impl Command {
     pub fn capture(&self, temp: Option<&Path>) -> Result<(ExitStatus, Vec<u8>)> {
         let mut log = File::from(memfd_create("log", MemfdFlags::CLOEXEC)?);
         let status = self.start(|command| {
-            command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
+            command.process_group(0).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
             cleanup::run_child(command.envs(temp.map(|temp| ("TMPDIR", temp))))
         })?;
         let mut output: Vec<u8> = Vec::new();

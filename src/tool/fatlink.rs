@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Parser;
 
 use super::inspect::{check, diff, extract, ls, prune, size};
-use super::shims;
+use super::{cache, shims};
 
 /// Sets up and inspects GPU offload builds.
 #[derive(Parser)]
@@ -41,11 +41,15 @@ enum Arguments {
     /// Keep only what some GPUs need of an object, an archive or a container
     #[command(after_help = "Example:\n  fatlink prune libfoo.a --keep sm_90 -o libfoo-sm90.a")]
     Prune(prune::Arguments),
+    /// Show or clear the cache of device links
+    #[command(after_help = "Example:\n  FATLINK_CACHE=~/.cache/fatlink/links fatlink cache --clear")]
+    Cache(cache::Arguments),
 }
 
 pub fn run(args: impl Iterator<Item = OsString>) -> Result<u8> {
     match Arguments::parse_from(args) {
         Arguments::Shims(arguments) => shims::run(arguments),
+        Arguments::Cache(arguments) => cache::run(arguments),
         Arguments::Ls(arguments) => ls::run(arguments),
         Arguments::Extract(arguments) => extract::run(arguments),
         Arguments::Size(arguments) => size::run(arguments),

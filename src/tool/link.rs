@@ -37,7 +37,7 @@ pub fn run(mut args: impl Iterator<Item = OsString>) -> Result<u8> {
     if request.line.only_informs && !request.is_rehearsal() {
         return Err(become_linker(&request));
     }
-    if request.options.time_trace.is_some() {
+    if request.options.time_trace.is_some() || request.options.print_timings {
         trace::enable();
     }
     let inputs = trace::span("scan", || load::load(&request.line, request.linker().ok()))?;
@@ -47,6 +47,9 @@ pub fn run(mut args: impl Iterator<Item = OsString>) -> Result<u8> {
     let result = link(&request, &inputs, &args);
     if let Some(path) = &request.options.time_trace {
         file::replace(path, &trace::to_json().into())?;
+    }
+    if request.options.print_timings {
+        report::raw(&trace::to_table()?);
     }
     result
 }
@@ -198,7 +201,8 @@ fn rehearse(plan: &Plan, request: &Request) -> Result<()> {
         plan.script().iter().for_each(report::line);
     }
     // With the inputs there, the printed device commands can be run as they stand.
-    plan.devices.iter().filter(|_| request.options.save_temps).try_for_each(execute::stage)
+    let links = plan.devices.iter().flat_map(|link| link.assemblies.iter().chain([link]));
+    links.filter(|_| request.options.save_temps).try_for_each(execute::stage)
 }
 
 /// Our own help and version. On any line that a compiler passes, those are the linker's.

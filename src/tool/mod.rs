@@ -1,5 +1,6 @@
 //! The programs. Each file in `src/bin` only calls one of these.
 
+mod cache;
 pub mod embed;
 mod export;
 pub mod fatlink;

@@ -98,6 +98,8 @@ impl Sandbox {
             "CUDA_HOME",
             "CUDA_ROOT",
             "CUDAToolkit_ROOT",
+            "FATLINK_CACHE",
+            "FATLINK_CACHE_SIZE",
             "FATLINK_CLANG",
             "FATLINK_LINKER",
             "MAKEFLAGS",

@@ -1,6 +1,7 @@
 //! Tests against the real compilers, linkers and runtimes. `scripts/test` installs them.
 
 mod build_systems;
+mod cache;
 mod cuda;
 mod damage;
 mod embed;

@@ -126,6 +126,24 @@ fn a_kernel_that_only_plain_host_code_names_is_kept() {
 }
 
 #[test]
+fn large_links_skip_the_search_for_unnamed_kernels_only_if_there_are_none() {
+    let sandbox = Sandbox::new(
+        "for i in $(seq 310); do echo \"__global__ void k$i(int *p) { *p = $i; } void f$i() { k$i<<<1, 1>>>(0); }\"; done > many.cu
+        echo 'static __global__ void own() {} int main() { own<<<1, 1>>>(); }' >> many.cu
+        echo '__global__ void unnamed() {}' > kernel.cu; echo '__device__ int unused[9999] = {1};' > variable.cu; nvcc -arch=sm_80 -dc *.cu",
+    );
+    for (inputs, skips) in [("many.o", "1"), ("many.o kernel.o", "0"), ("many.o variable.o", "0")] {
+        sandbox.prints(
+            &format!(
+                "gxx {inputs} $CUDART -Wl,--wrapper-verbose -o ours 2> log; nvcc -arch=sm_80 {inputs} -cudart shared -o theirs
+                test $(section ours .nv_fatbin | wc -c) -le $(section theirs .nv_fatbin | wc -c); grep -c ignore-host-info log || true"
+            ),
+            skips,
+        );
+    }
+}
+
+#[test]
 fn members_that_only_the_device_needs_are_linked_and_registered() {
     let sandbox = Sandbox::new(&format!(
         "{PROGRAM} sed -i 's/ library();/ main();/; s/^void main.*//; s/ main(); }}/ }}/' m.cu; nvcc -arch=sm_80 -dc m.cu; nvcc -arch=sm_75 -gencode arch=compute_80,code=sm_80 -dc n.cu

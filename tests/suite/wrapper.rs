@@ -96,7 +96,50 @@ fn gpus_link_side_by_side_unless_limited() {
         "[ $(nproc) -gt 1 ] || jobs=-Wl,--wrapper-jobs=2; PATIENCE=600 {link} ${{jobs:-}}; rm started.*"
     ));
     sandbox.fails(&format!("PATIENCE=3 {link} -Wl,--wrapper-jobs=1"), &["(nvlink, exit status: 9)"]);
+    // Under make, a second job runs only if make has a slot for it.
+    let under_make = |other: &str| {
+        format!(
+            "rm -f started.*; printf 'all: other app\\napp:\\n\\t+%s; s=$$?; touch done; exit $$s\\nother:\\n\\t{other}' \"{link}\" > Makefile; rm -f done; make -sj2"
+        )
+    };
+    sandbox.ok(&format!(
+        "[ $(nproc) -gt 1 ] || exit 0; export PATIENCE=600; {}",
+        under_make("").replace("all: other", "all:")
+    ));
+    sandbox.fails(
+        &format!("export PATIENCE=3; {}", under_make("until [ -e done ]; do sleep 0.1; done")),
+        &["exit status: 9"],
+    );
     sandbox.fails(&format!("{link} -Wl,--wrapper-jobs=0"), &["--wrapper-jobs=0: expected a positive number"]);
+}
+
+#[test]
+fn the_first_failure_stops_the_other_jobs_and_their_children() {
+    let sandbox = Sandbox::new(&format!(
+        r#"{CUDA_PROGRAM}; mkdir -p kit/bin; ln -s $CUDA/include kit
+        printf '#!/bin/sh\nif [ $4 = sm_90 ]; then sleep 600 & echo $! > child; wait; fi; until [ -s child ]; do sleep 0.1; done; echo broken; exit 1' > kit/bin/nvlink
+        chmod +x kit/bin/nvlink"#
+    ));
+    let errors = sandbox.fails(
+        "timeout 300 fatlink-ld --cuda-path=kit --wrapper-jobs=2 a/k.o",
+        &["broken", "device link for sm_80 failed"],
+    );
+    assert!(!errors.contains("sm_90"), "{errors}");
+    sandbox.ok("timeout 60 sh -c 'while grep -qs sleep /proc/$(cat child)/cmdline; do sleep 0.1; done'");
+}
+
+#[test]
+fn a_long_link_shows_progress_only_on_a_terminal() {
+    let sandbox = Sandbox::new(&format!(
+        r#"{CUDA_PROGRAM}; mkdir -p kit/bin; ln -s $CUDA/include kit
+        printf '#!/bin/sh\nsleep 1.5; exec %s "$@"' $CUDA/bin/nvlink > kit/bin/nvlink; chmod +x kit/bin/nvlink"#
+    ));
+    let link = "g++ $B a/k.o b/k.o $CUDART -Wl,--cuda-path=kit";
+    sandbox.prints(&format!("{link} 2>&1"), "");
+    assert_contains(
+        &sandbox.ok(&format!("TERM=xterm script -qec \"stty cols 80; {link}\" /dev/null")),
+        &["linking device code"],
+    );
 }
 
 #[test]
@@ -165,7 +208,11 @@ fn the_time_trace_has_a_span_for_each_job() {
         .iter()
         .map(|event| event["name"].as_str().unwrap())
         .collect();
-    assert_contains(&names.join(","), &["scan", "nvlink sm_80", "nvlink sm_90", "link host"]);
+    assert_contains(&names.join(","), &["scan", "nvlink: sm_80", "nvlink: sm_90", "link host"]);
+    sandbox.prints(
+        "culink a/k.o b/k.o $CUDART -Wl,--print-timings 2>&1 | awk '$1 == \"nvlink\" { print $2 }'",
+        "2",
+    );
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! A progress bar that shows only on a terminal, and only once the work has proved long.
 
+use std::io::IsTerminal;
 use std::sync::Once;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
@@ -20,6 +22,24 @@ impl Progress {
             .with_message(action)
             .with_finish(ProgressFinish::AndClear);
         Progress { bar, shown: Once::new() }
+    }
+
+    /// Runs `work`, and brings the bar up even if nothing advances it for a long time.
+    pub fn ticking<T>(&self, work: impl FnOnce() -> T) -> T {
+        if !std::io::stderr().is_terminal() {
+            return work();
+        }
+        let (done, waiting) = mpsc::channel::<()>();
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                while waiting.recv_timeout(QUIET_PERIOD) == Err(RecvTimeoutError::Timeout) {
+                    self.advance(0);
+                }
+            });
+            let result = work();
+            drop(done);
+            result
+        })
     }
 
     pub fn advance(&self, amount: u64) {

@@ -1,0 +1,187 @@
+//! The cache key of a device link: its images, its commands, and all that those commands read.
+//! Where we cannot know that, the error says why, and the link is not cached.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Context, Result, bail, ensure};
+use bstr::ByteSlice;
+use rustc_hash::FxHashMap;
+
+use crate::args::linker::{Item, LinkLine};
+use crate::args::os_string;
+use crate::cache::{Key, KeyBuilder};
+use crate::format::{Format, archive, response};
+use crate::input::search::SearchPath;
+use crate::origin::printable_path;
+use crate::plan::DeviceLink;
+use crate::sys::file;
+use crate::sys::process::Command;
+use crate::target::Family;
+
+/// Variables that NVIDIA's and LLVM's tools may heed.
+const VARIABLE_PREFIXES: [&str; 7] = ["NVLINK", "NVVM", "PTXAS", "LLVM_", "LLD_", "CCC_", "LD_PRELOAD"];
+/// Options that make files beside the image, which a hit would not.
+const SIDE_EFFECTS: [&str; 8] = [
+    "time-trace",
+    "save-temps",
+    "optimization-record",
+    "opt-remarks",
+    "-Map",
+    "--time",
+    "-time",
+    "--register-link-binaries",
+];
+
+pub struct Identifier<'a> {
+    /// With its closing slash.
+    scratch: &'a [u8],
+    /// The shared libraries of the LLVM tools met so far.
+    libraries: Mutex<FxHashMap<PathBuf, Vec<PathBuf>>>,
+}
+
+impl<'a> Identifier<'a> {
+    pub fn new(scratch: &'a [u8]) -> Identifier<'a> {
+        Identifier { scratch, libraries: Mutex::default() }
+    }
+
+    pub fn key(&self, link: &DeviceLink) -> Result<Key> {
+        ensure!(
+            link.target.family() != Some(Family::Cpu),
+            "code for a CPU is linked against the host's libraries"
+        );
+        let mut key = KeyBuilder::new();
+        key.field(format!("{:?} {}", link.fatbin_entry, link.needs_image));
+        for assembly in &link.assemblies {
+            key.field(self.key(assembly)?.as_bytes());
+        }
+        for input in &link.inputs {
+            key.field(input.path.file_name().unwrap_or_default().as_bytes()).field(&*input.data);
+        }
+        let is_heeded = |name: &OsString| {
+            VARIABLE_PREFIXES.iter().any(|prefix| name.as_bytes().starts_with(prefix.as_bytes()))
+        };
+        for (name, value) in std::env::vars_os().filter(|(name, _)| is_heeded(name)).collect::<BTreeSet<_>>()
+        {
+            key.field(name.as_bytes()).field(value.as_bytes());
+        }
+        for command in &link.commands {
+            let has_side_effect = |arg: &&OsString| {
+                arg.as_bytes().starts_with(b"-")
+                    && !arg.as_bytes().contains(&b'/')
+                    && SIDE_EFFECTS.iter().any(|part| arg.as_bytes().contains_str(part))
+            };
+            if let Some(option) = command.args.iter().find(has_side_effect) {
+                bail!("{} writes files of its own", printable_path(option));
+            }
+            if command.is_driver {
+                self.add_driver(&mut key, command)?;
+            } else {
+                self.add_command(&mut key, &command.program, &command.args)?;
+            }
+        }
+        Ok(key.finish())
+    }
+
+    /// What clang does is what it says that it would run.
+    fn add_driver(&self, key: &mut KeyBuilder, command: &Command) -> Result<()> {
+        // It checks that its inputs exist, and they are not extracted yet; what is for the linker it passes on.
+        let mut query = command.clone();
+        for index in (1..query.args.len()).filter(|&index| command.args[index - 1] != "-o") {
+            if query.args[index].as_bytes().starts_with(self.scratch) {
+                query.args[index] = os_string(&[b"-Wl,", query.args[index].as_bytes()].concat());
+            }
+        }
+        let (status, output) = query.arg("-###").capture(None)?;
+        let lines: Vec<&[u8]> = output.lines().filter(|line| line.starts_with(b" \"")).collect();
+        ensure!(status.success() && !lines.is_empty(), "{} does not say what it runs", command.name());
+        self.add_llvm_tool(key, &command.program)?;
+        for line in lines {
+            let words: Vec<OsString> = response::split(line)?.iter().map(|word| os_string(word)).collect();
+            let Some((program, args)) = words.split_first() else { continue };
+            self.add_llvm_tool(key, Path::new(program))?;
+            self.add_command(key, Path::new(program), args)?;
+        }
+        for tool in
+            command.path_prefix.iter().flat_map(|folder| [folder.join("ptxas"), folder.join("nvlink")])
+        {
+            self.add_command(key, &tool, &[])?;
+        }
+        Ok(())
+    }
+
+    /// Most of an LLVM tool is in its shared libraries, which the loader lists when asked.
+    fn add_llvm_tool(&self, key: &mut KeyBuilder, program: &Path) -> Result<()> {
+        self.add_command(key, program, &[])?;
+        let mut known = self.libraries.lock().unwrap_or_else(PoisonError::into_inner);
+        if !known.contains_key(program) {
+            let (_, listing) = Command::new("env")
+                .arg("LD_TRACE_LOADED_OBJECTS=1")
+                .arg(program)
+                .arg("--version")
+                .capture(None)?;
+            let paths = listing
+                .lines()
+                .filter_map(|line| Some(line.split_once_str(" => ")?.1.rsplit_once_str(" (")?.0));
+            known.insert(program.to_owned(), paths.map(|path| os_string(path).into()).collect());
+        }
+        known[program].iter().try_for_each(|library| key.installed_file(library))
+    }
+
+    fn add_command(&self, key: &mut KeyBuilder, program: &Path, args: &[OsString]) -> Result<()> {
+        ensure!(
+            Format::of(&file::read(program)?) == Format::Elf,
+            "{} is a script, and may run anything",
+            printable_path(program)
+        );
+        key.installed_file(program)?;
+        key.field(args.len().to_le_bytes());
+        for arg in args.iter().map(|arg| arg.as_bytes()) {
+            key.field(arg.replace(self.scratch, ""));
+            if arg.contains_str(self.scratch) {
+                continue;
+            }
+            if let Some(nvvm) = arg.strip_prefix(b"-nvvmpath=") {
+                let files = walkdir::WalkDir::new(os_string(nvvm)).follow_links(true).sort_by_file_name();
+                files.into_iter().flatten().try_for_each(|entry| key.installed_file(entry.path()))?;
+            }
+            ensure!(
+                !arg.starts_with(b"@") && !arg.contains_str("-options-file") && arg != b"-optf",
+                "it has a response file of the user's"
+            );
+            // Any argument, or the value of one, may name a file to read.
+            let values = [arg].into_iter().chain(arg.find_iter("=").map(|at| &arg[at + 1..]));
+            for path in values.map(|value| PathBuf::from(os_string(value))).filter(|path| path.is_file()) {
+                add_input(key, &path)?;
+            }
+        }
+        let line = LinkLine::parse(args.to_vec());
+        let search = SearchPath::new(&line, None);
+        for item in &line.items {
+            if let Item::Library { name, .. } = item {
+                let library = search.libraries(name.as_bytes(), true).next();
+                add_input(
+                    key,
+                    &library.with_context(|| {
+                        format!("we cannot tell which file -l{} is", printable_path(name))
+                    })?,
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// By content, so that a library in another build folder gives the same key.
+fn add_input(key: &mut KeyBuilder, path: &Path) -> Result<()> {
+    let data = file::read(path)?;
+    let names_other_files = data.starts_with(archive::THIN_MAGIC)
+        || (Format::of(&data) == Format::Unknown
+            && ["INPUT", "GROUP", "INCLUDE"].iter().any(|word| data.contains_str(word)));
+    ensure!(!names_other_files, "{} leads to other files", printable_path(path));
+    key.field(&*data);
+    Ok(())
+}
