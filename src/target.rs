@@ -1,5 +1,6 @@
 //! What device code is for: its runtime, its processor, and which processors can use it.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 
 use crate::origin::Printable;
@@ -145,8 +146,10 @@ impl Sm {
         let same_generation = self.number / 10 == gpu.number / 10 && !is_tegra(self) && !is_tegra(gpu);
         let number_fits = self.number == gpu.number
             || (self.number < gpu.number && same_generation && self.variant != SmVariant::Specific);
-        (number_fits && self.variant <= gpu.variant)
-            .then(|| 3 * (gpu.number - self.number) + (gpu.variant as u32 - self.variant as u32))
+        // Every later GPU of a family has the family's features.
+        let variant_fits = self.variant <= gpu.variant || self.number < gpu.number;
+        (number_fits && variant_fits)
+            .then(|| 3 * (gpu.number - self.number) + gpu.variant as u32 - self.variant as u32)
     }
 }
 
@@ -239,11 +242,26 @@ impl Target {
 }
 
 impl Target {
-    /// [`Target::distance_to`] for code in any form: a link compiles portable code as a GPU would.
+    /// [`Target::distance_to`] for code in any form. A link compiles portable code as a GPU would.
     pub fn link_distance(&self, form: Form, gpu: &Target) -> Option<u32> {
-        let is_plain = Sm::parse(&self.arch).is_some_and(|sm| sm.variant == SmVariant::Plain);
-        let compiled = || Some(3 * self.runs_on(form, gpu).filter(|_| form == Form::Portable && is_plain)?);
+        let is_plain_ptx =
+            form == Form::Portable && Sm::parse(&self.arch).is_some_and(|sm| sm.variant == SmVariant::Plain);
+        let compiled = || Some(3 * self.runs_on(form, gpu).filter(|_| is_plain_ptx)?);
         self.distance_to(gpu).or_else(compiled)
+    }
+
+    /// The AMD target that sets the features of both, if they are for one processor and agree.
+    pub fn with_features_of(&self, other: &Target) -> Option<Target> {
+        let (processor, _) = split_target_id(&self.arch);
+        let features: BTreeSet<&str> =
+            [self, other].iter().flat_map(|target| target.arch.split(':').skip(1)).collect();
+        let names: BTreeSet<&str> =
+            features.iter().map(|feature| feature.trim_end_matches(['+', '-'])).collect();
+        let agree = self.family() == Some(Family::Amd)
+            && processor == split_target_id(&other.arch).0
+            && names.len() == features.len();
+        let arch: Vec<&str> = [processor].into_iter().chain(features).collect();
+        agree.then(|| Target { triple: self.triple.clone(), arch: arch.join(":") })
     }
 
     /// Whether a link that has an image for `self` must make none for `other`, whose code goes
@@ -315,6 +333,7 @@ mod tests {
             ("sm_90a", "sm_90", false),
             ("sm_100a", "sm_103a", false),
             ("sm_100f", "sm_103f", true),
+            ("sm_100f", "sm_103", true),
             ("generic", "sm_90", true),
         ] {
             assert_eq!(fits("nvptx64-nvidia-cuda", code, gpu), expected, "{code} on {gpu}");

@@ -1,30 +1,93 @@
-//! What is left to do once the host linker has run.
+//! Runs the host linker, checks its output and finishes it.
 
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::ExitStatus;
+use std::thread;
 
 use anyhow::{Context, Result};
 
+use super::diagnose;
 use crate::format::elf::Editor;
 use crate::format::{depfile, package};
 use crate::input::request::Request;
 use crate::origin::printable_path;
-use crate::plan::{HostLink, Plan};
-use crate::sys::process::{self, Command};
-use crate::sys::{file, report};
+use crate::plan::{Bundle, HostLink, Plan};
+use crate::register::HUGE_PAYLOAD;
+use crate::select::check::Expectation;
+use crate::select::{Corrections, Selection};
+use crate::sys::{file, process, report, trace};
 use crate::toolchain::WRAPPER_PROGRAM;
 
-/// A linker that exits has said why. One that is killed cannot.
-pub fn exit_code(command: &Command, status: ExitStatus) -> u8 {
+pub enum Outcome {
+    Linked,
+    /// With the linker's exit code.
+    Failed(u8),
+    /// The linker took other archive members than we did.
+    Mispredicted(Corrections),
+}
+
+/// Leaves an output behind only if it is right.
+pub fn link(plan: &Plan, host: &HostLink, request: &Request, selection: &Selection) -> Result<Outcome> {
+    let (code, expectation) = thread::scope(|scope| {
+        let beside = scope.spawn(|| {
+            if !request.options.save_temps {
+                trace::span("clean up", || remove_device_files(plan));
+            }
+            Expectation::new(selection)
+        });
+        (run(plan, host, request), beside.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    });
+    if let code @ 1.. = code? {
+        for advice in diagnose::missing_runtimes(plan, selection.inputs, &request.line) {
+            report::message(WRAPPER_PROGRAM, "note", advice);
+        }
+        return Ok(Outcome::Failed(code));
+    }
+
+    let is_file = host.output.is_file();
+    let outcome = trace::span("check", || {
+        let corrections =
+            if is_file { expectation?.compare(&file::read(&host.output)?)? } else { Corrections::new() };
+        if corrections.is_empty() {
+            finish(plan, host, request).map(|()| Outcome::Linked)
+        } else {
+            Ok(Outcome::Mispredicted(corrections))
+        }
+    });
+    if is_file && !matches!(outcome, Ok(Outcome::Linked)) {
+        let _ = fs::remove_file(&host.output);
+    }
+    outcome
+}
+
+fn run(plan: &Plan, host: &HostLink, request: &Request) -> Result<u8> {
+    let is_huge =
+        |bundle: &Bundle| bundle.output.metadata().is_ok_and(|metadata| metadata.len() > HUGE_PAYLOAD);
+    let mut command = host.command.clone();
+    command.args(host.arg_if_huge.as_ref().filter(|_| plan.bundles.iter().any(is_huge)));
+    if request.options.verbose {
+        report::line(command.shell_line());
+    }
+    let status = trace::span("link host", || command.run())?;
+    // A linker that exits has said why. One that is killed cannot.
     if status.signal().is_some() {
         report::message(WRAPPER_PROGRAM, "error", format_args!("{} was killed ({status})", command.name()));
     }
-    process::exit_code(status)
+    Ok(process::exit_code(status))
 }
 
-pub fn finish(plan: &Plan, host: &HostLink, request: &Request) -> Result<()> {
+/// Freeing what only the device links needed takes a while, so it happens beside the host link.
+fn remove_device_files(plan: &Plan) {
+    for link in &plan.devices {
+        for path in link.all_inputs().map(|input| &input.path).chain([&link.output]) {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+fn finish(plan: &Plan, host: &HostLink, request: &Request) -> Result<()> {
     if request.line.relocatable && !plan.bundles.is_empty() && host.output.is_file() {
         seal(plan, &host.output).with_context(|| printable_path(&host.output).to_string())?;
     }

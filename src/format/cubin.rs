@@ -37,6 +37,11 @@ impl<'a> Cubin<'a> {
     }
 }
 
+/// The CUDA driver supplies these symbols when it loads an image.
+pub fn comes_from_driver(name: &[u8]) -> bool {
+    matches!(name, b"vprintf" | b"malloc" | b"free" | b"__assertfail") || name.starts_with(b"__cuda_syscall_")
+}
+
 /// The architecture with its suffix, which each generation of tools records in another place.
 pub fn arch(data: &[u8]) -> Result<Sm> {
     let (cubin, elf) = (Cubin::parse(data)?, Elf::parse(data)?);

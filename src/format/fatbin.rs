@@ -191,13 +191,15 @@ pub enum Codec {
 pub struct Compression {
     pub codec: Codec,
     pub above_size: usize,
+    /// Cubins for the debugger are marked, and compressed whatever their size.
+    pub is_debug: bool,
 }
 
 impl Compression {
     /// What `fatbinary` does unasked in this major version of CUDA.
     pub fn toolkit_default(cuda_major: u32) -> Compression {
         let codec = if cuda_major >= 13 { Codec::Zstd { level: 5 } } else { Codec::Lz4 };
-        Compression { codec, above_size: 10_000_000 }
+        Compression { codec, above_size: 10_000_000, is_debug: false }
     }
 }
 
@@ -234,7 +236,7 @@ pub fn ptx_entry(text: &[u8], codec: Codec) -> Result<Rope> {
     let sm = super::ptx::target(text).context("the PTX has no .target")?;
     let version = super::ptx::version(text).context("the PTX has no .version")?;
     let description = Description { kind: Kind::PTX, sm, version, flags: 0, options: Some((vec![0], 0)) };
-    entry(description, &[text, &[0]].concat().into(), Compression { codec, above_size: 0 })
+    entry(description, &[text, &[0]].concat().into(), Compression { codec, above_size: 0, is_debug: false })
 }
 
 struct Description {
@@ -249,7 +251,7 @@ struct Description {
 
 fn entry(description: Description, image: &Bytes, compression: Compression) -> Result<Rope> {
     let Description { kind, sm, version, mut flags, .. } = description;
-    flags |= FLAG_64_BIT | FLAG_LINUX;
+    flags |= FLAG_64_BIT | FLAG_LINUX | if compression.is_debug { FLAG_DEBUG } else { 0 };
     flags |= match sm.variant {
         SmVariant::Plain => 0,
         SmVariant::Family => FLAG_FAMILY,
@@ -265,14 +267,16 @@ fn entry(description: Description, image: &Bytes, compression: Compression) -> R
     }
 
     let is_compressible = compression.codec != Codec::Lz4 || lz4::block::compress_bound(image.len()).is_ok();
-    let (payload, compressed_size, plain_size) = if image.len() > compression.above_size && is_compressible {
-        let (compressed, flag) = compression.codec.compress(image).context("cannot compress the image")?;
-        let size = u32::try_from(compressed.len()).context("the compressed image exceeds 4 GiB")?;
-        flags |= flag;
-        (Bytes::from(compressed), size, image.len() as u64)
-    } else {
-        (image.clone(), 0, 0)
-    };
+    let (payload, compressed_size, plain_size) =
+        if (compression.is_debug || image.len() > compression.above_size) && is_compressible {
+            let (compressed, flag) =
+                compression.codec.compress(image).context("cannot compress the image")?;
+            let size = u32::try_from(compressed.len()).context("the compressed image exceeds 4 GiB")?;
+            flags |= flag;
+            (Bytes::from(compressed), size, image.len() as u64)
+        } else {
+            (image.clone(), 0, 0)
+        };
 
     let mut header: Vec<u8> = Vec::new();
     header.put_u16(kind.0);

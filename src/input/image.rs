@@ -8,7 +8,7 @@ use super::walk;
 use crate::bytes::Bytes;
 use crate::format::fatbin::{self, Kind};
 use crate::format::{Format, bundle};
-use crate::target::{Form, OffloadKind, Target};
+use crate::target::{Family, Form, OffloadKind, Target};
 
 pub struct Image {
     pub kind: OffloadKind,
@@ -61,6 +61,11 @@ impl Image {
         matches!(&self.storage, Storage::InFatbin { entry, .. } if entry.kind == Kind::LTO_IR)
     }
 
+    /// Whether nvcc marked it as built for the debugger.
+    pub fn is_debug(&self) -> bool {
+        matches!(&self.storage, Storage::InFatbin { entry, .. } if entry.has_debug_info())
+    }
+
     pub fn format(&self) -> Format {
         match &self.storage {
             Storage::Plain(data) => Format::of(data),
@@ -68,6 +73,15 @@ impl Image {
             Storage::InFatbin { entry, .. } if entry.kind == Kind::PTX => Format::Ptx,
             Storage::InFatbin { .. } => Format::Unknown,
         }
+    }
+
+    /// How loosely it fits a link for `gpu`, if it does. Bitcode for one of AMD's generic targets
+    /// can be linked for each processor that would run it.
+    pub fn distance_to(&self, gpu: &Target) -> Option<u32> {
+        let is_amd_bitcode = || self.target.family() == Some(Family::Amd) && self.format() == Format::Bitcode;
+        self.target
+            .link_distance(self.form(), gpu)
+            .or_else(|| self.target.runs_on(Form::Machine, gpu).filter(|_| is_amd_bitcode()))
     }
 
     pub fn form(&self) -> Form {

@@ -72,13 +72,18 @@ fn check_one(inventory: &Inventory, gpu: Gpu) -> Result<Report<'_>> {
             let is_relinked =
                 choice.first().holder.offset().is_some_and(|offset| relinkable.contains(&offset));
             let form = choice.form_for(&report.gpu);
+            if form.is_none() && choice.holds_nothing() {
+                continue;
+            }
             let kernels = match form {
                 Some(_) => choice.kernels_beyond(&choice.used_by(&report.gpu))?,
                 None => Vec::new(),
             };
             match form.filter(|_| kernels.is_empty()) {
                 Some(Form::Machine) => report.native += 1,
-                form if form.is_some() || is_relinked => report.jit.push(Gap { choice, kernels }),
+                form if form.is_some() || (is_relinked && kernels.is_empty()) => {
+                    report.jit.push(Gap { choice, kernels })
+                }
                 _ => report.lacking.push(Gap { choice, kernels }),
             }
         }
@@ -103,6 +108,12 @@ fn check_one(inventory: &Inventory, gpu: Gpu) -> Result<Report<'_>> {
 fn relinkable(member: &Member, leftovers: &[Choice], gpu: &Gpu) -> Result<Vec<u64>> {
     let is_usable = |choice: &Choice| choice.first().is_packaged() || choice.form_for(gpu).is_some();
     if leftovers.iter().all(|choice| choice.first().is_packaged()) || !leftovers.iter().all(is_usable) {
+        return Ok(Vec::new());
+    }
+    // Clang's objects leave nothing behind, so their kernels would be missing from that link.
+    if host_entries::read(&member.part.data)
+        .is_ok_and(|entries| entries.iter().any(|entry| entry.kind == OffloadKind::Cuda))
+    {
         return Ok(Vec::new());
     }
     cuda_records::device_linked_fatbins(&member.part.data).with_context(|| member.part.origin.to_string())

@@ -7,11 +7,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::image::Image;
+use super::image::{Image, ImageFormat};
 use super::inventory::Member;
 use super::{decode, host_entries};
 use crate::format::stored::Method;
-use crate::format::{amdgpu, cubin};
+use crate::format::symbols::{self, State};
+use crate::format::{Format, amdgpu, cubin, cuda_records, elf};
 use crate::input::walk::Contents;
 use crate::origin::Printable;
 use crate::sys::parallel::JobLimit;
@@ -116,12 +117,37 @@ impl<'a> Choice<'a> {
         self.images.iter().copied().filter(is_used).collect()
     }
 
+    /// nvcc's link adds such a container to every program, whether or not it had anything to link.
+    pub fn holds_nothing(&self) -> bool {
+        let is_empty = |image: &&Image| {
+            let defines_nothing = |data: &[u8]| {
+                symbols::read(data)
+                    .is_ok_and(|symbols| symbols.iter().all(|symbol| symbol.state != State::Defined))
+                    && decode::kernels(image, data).is_ok_and(|kernels| kernels.is_empty())
+            };
+            image.format == ImageFormat::Known(Format::Cubin)
+                && image.read(&mut None).is_ok_and(|data| defines_nothing(&data))
+        };
+        self.images.iter().all(is_empty)
+    }
+
     /// The kernels that the host can launch from these images, but not from those in `subset`.
     /// Linking objects built for different GPUs, with `ld -r` or for good, leaves such gaps.
     pub fn kernels_beyond(&self, subset: &[&Image]) -> Result<Vec<Vec<u8>>> {
         let part = &self.first().holder.part;
         let entries = host_entries::read(&part.data).with_context(|| part.origin.to_string())?;
-        if entries.is_empty() || subset.iter().any(|image| image.method == Method::Opaque) {
+        let is_linked_by_hooks = || {
+            let offsets = if elf::is_linked(&part.data) {
+                cuda_records::device_linked_fatbins(&part.data).unwrap_or_default()
+            } else {
+                Vec::new()
+            };
+            self.first().holder.offset().is_some_and(|offset| offsets.contains(&offset))
+        };
+        // nvcc's kernels have no entries, and its host code may launch any of them.
+        let launches_any = self.images.len() > 1 && is_linked_by_hooks();
+        if (entries.is_empty() && !launches_any) || subset.iter().any(|image| image.method == Method::Opaque)
+        {
             return Ok(Vec::new());
         }
         let kernels =
@@ -133,7 +159,11 @@ impl<'a> Choice<'a> {
             names.extend(kernels.into_iter().map(|kernel| kernel.name));
         }
         let launched: BTreeSet<&[u8]> = entries.iter().map(|entry| entry.name).collect();
-        Ok(outside.difference(&inside).filter(|name| launched.contains(&name[..])).cloned().collect())
+        Ok(outside
+            .difference(&inside)
+            .filter(|name| launches_any || launched.contains(&name[..]))
+            .cloned()
+            .collect())
     }
 
     /// The targets on offer, as in `sm_80`, `sm_90 ptx`.

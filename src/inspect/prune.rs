@@ -78,7 +78,9 @@ fn choose<'a>(member: &'a Member, request: &Request, warnings: &mut Vec<String>)
         let is_for_gpu = |image: &Image| {
             image.form().is_some() && matches!(image.target.family(), Some(Family::Nvidia | Family::Amd))
         };
-        if !choice.images.iter().any(|image| is_for_gpu(image)) {
+        if !choice.images.iter().any(|image| is_for_gpu(image))
+            || (!unserved.is_empty() && choice.holds_nothing())
+        {
             continue;
         }
         let lost = if needed.is_empty() { Vec::new() } else { choice.kernels_beyond(&needed)? };
@@ -114,15 +116,17 @@ fn choose<'a>(member: &'a Member, request: &Request, warnings: &mut Vec<String>)
     Ok(dropped)
 }
 
-/// A link makes an image for every target that any package names. So a target that one member
+/// A link makes an image for every target that any of its inputs names. So a target that one member
 /// keeps must stay in the others, whose functions it may call.
 fn spare_linked_targets(file: &File, unneeded: &mut [Vec<&Image>]) {
+    let is_link_input =
+        |image: &Image| image.is_packaged() || (image.is_relocatable && image.form() == Some(Form::Machine));
     let going: FxHashSet<usize> = unneeded.iter().flatten().map(|image| image.number).collect();
     let images = file.members.iter().flat_map(|member| &member.images);
-    let staying = images.filter(|image| image.is_packaged() && !going.contains(&image.number));
+    let staying = images.filter(|image| is_link_input(image) && !going.contains(&image.number));
     let linked: FxHashSet<&Target> = staying.map(|image| &image.target).collect();
     for images in unneeded {
-        images.retain(|image| !(image.is_packaged() && linked.contains(&image.target)));
+        images.retain(|image| !(is_link_input(image) && linked.contains(&image.target)));
     }
 }
 

@@ -47,13 +47,18 @@ pub fn fatbin_entry(
     if !is_cuda || uses_fatbinary(request, tools)? {
         return Ok(None);
     }
-    Ok(Some((sm_of(group)?, compression(request, tools)?)))
+    Ok(Some((sm_of(group)?, Compression { is_debug: is_debug(group), ..compression(request, tools)? })))
+}
+
+fn is_debug(group: &Group) -> bool {
+    group.members.iter().any(|(_, image)| image.is_debug())
 }
 
 fn compression(request: &Request, tools: &mut Tools) -> Result<Compression> {
     let asked = Compression {
         codec: Codec::Zstd { level: request.options.compression_level.unwrap_or(DEFAULT_CUDA_LEVEL) },
         above_size: 0,
+        is_debug: false,
     };
     Ok(if request.options.compress { asked } else { Compression::toolkit_default(tools.cuda_major()?) })
 }
@@ -112,7 +117,9 @@ pub fn plan(
                         .args(["-64", "--create"])
                         .arg(&output)
                         .args(options.compress.then_some("--compress-all"));
-                    command.args(&options.fatbinary_args);
+                    command
+                        .args(groups.iter().any(|group| is_debug(group)).then_some("-g"))
+                        .args(&options.fatbinary_args);
                     for (group, &index) in groups.iter().zip(&devices) {
                         let sm = sm_of(group)?.to_string().replace("sm_", "");
                         command.joined(&format!("--image3=kind=elf,sm={sm},file="), &links[index].output);

@@ -1,10 +1,11 @@
 //! Decides whether nvlink may drop the kernels that nvcc's host code never names.
 
 use anyhow::Result;
-use bstr::ByteSlice;
+use rustc_hash::FxHashSet;
 
 use crate::args::linker::LinkLine;
 use crate::format::{Format, elf, host_references, symbols};
+use crate::input::load::ObjectId;
 use crate::select::{Group, Selection};
 use crate::sys::parallel;
 
@@ -17,23 +18,43 @@ pub fn keeps_all_kernels(line: &LinkLine, selection: &Selection, group: &Group) 
     // Code that is linked against our output later may name any of them.
     line.shared
         || line.relocatable
-        || plain_code_may_name_kernels(selection)
+        || plain_code_may_name_kernels(selection, group)
         || has_nothing_to_drop(group).unwrap_or(false)
 }
 
-/// Code that no CUDA compiler saw has no record of what it names.
-fn plain_code_may_name_kernels(selection: &Selection) -> bool {
-    let takes_device_symbol = |name: &[u8]| {
-        name.starts_with(b"cuda")
-            && ["Launch", "Kernel", "Func", "Symbol"].iter().any(|part| name.contains_str(part))
-    };
-    let objects = selection.host_objects.iter().map(|&id| &selection.inputs.objects[id]);
-    objects.filter(|object| !object.may_offload() && !elf::is_shared(&object.part.data)).any(|object| {
-        let symbols = symbols::read(&object.part.data).unwrap_or_default();
-        let mut undefined = symbols.iter().filter(|symbol| !symbol.is_definition());
-        undefined.clone().any(|symbol| takes_device_symbol(symbol.name))
-            && !undefined.any(|symbol| symbol.name.starts_with(b"__cudaRegister"))
-    })
+/// Only relocatable CUDA code records what it names. Any other code, in a shared library too,
+/// reaches a kernel or variable through the host symbol of the same name.
+fn plain_code_may_name_kernels(selection: &Selection, group: &Group) -> bool {
+    let is_in_group: FxHashSet<ObjectId> = group.members.iter().map(|(source, _)| source.id).collect();
+    let objects = &selection.inputs.objects;
+    let shared = (0..objects.len()).filter(|&id| elf::is_shared(&objects[id].part.data));
+    let others = selection.host_objects.iter().copied().filter(|id| !is_in_group.contains(id)).chain(shared);
+    let symbols = others.flat_map(|id| symbols::read(&objects[id].part.data).unwrap_or_default());
+    let wanted: FxHashSet<&[u8]> =
+        symbols.filter(|symbol| !symbol.is_definition()).map(|symbol| symbol.name).collect();
+
+    let is_named = parallel::map(
+        &group.members,
+        |(source, _)| source.part.data.len() / 4,
+        |(source, _)| {
+            let host = symbols::read(&source.part.data).unwrap_or_default();
+            let reached: FxHashSet<&[u8]> = host
+                .iter()
+                .filter(|symbol| symbol.is_definition() && wanted.contains(symbol.name))
+                .map(|symbol| symbol.name)
+                .collect();
+            // LTO code alone does not tell a kernel from any other function.
+            let device = || {
+                symbols::read(source.offload.images.iter().find(|image| !image.is_lto_ir())?.data().ok()?)
+                    .ok()
+            };
+            !reached.is_empty()
+                && device().is_none_or(|device| {
+                    device.iter().any(|symbol| symbol.is_definition() && reached.contains(symbol.name))
+                })
+        },
+    );
+    is_named.contains(&true)
 }
 
 fn has_nothing_to_drop(group: &Group) -> Result<bool> {

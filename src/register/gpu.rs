@@ -106,14 +106,15 @@ pub fn cuda(registration: &Registration) -> Program {
         ],
         ..Program::default()
     };
-    // A kernel's symbol needs only an address of its own, and its name's will do.
-    for (symbol, kernel) in &registration.kernels {
+    // A kernel's symbol needs only an address of its own, and its name's will do. But a program may
+    // copy the symbol out of a shared library, so the address to register comes from the loader.
+    for (index, (symbol, kernel)) in (0..).zip(&registration.kernels) {
         let address = Label::Strings.at(program.strings.len() as u64);
         program.strings.extend(kernel.iter().chain(&[0]));
         program.exports.push(Export { name: symbol.clone(), address, is_public: true });
         program.functions[0].push(register_kernel(
             CUDA_KERNEL,
-            Value::Address(address),
+            Value::Stored(Label::Pointers.at(8 * index)),
             Value::Address(address),
         ));
     }

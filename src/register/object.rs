@@ -32,6 +32,7 @@ struct Builder<'a> {
     descriptor: SectionId,
     state: SectionId,
     strings: SectionId,
+    pointers: SectionId,
 }
 
 pub fn write(registration: &Registration, program: &Program, payload: Rope) -> Result<Rope> {
@@ -62,6 +63,7 @@ pub fn write(registration: &Registration, program: &Program, payload: Rope) -> R
         ),
         descriptor: add_section(&mut object, program.descriptor_section, elf::SHT_PROGBITS, WRITE, 8),
         strings: add_section(&mut object, ".rodata", elf::SHT_PROGBITS, READ, 1),
+        pointers: add_section(&mut object, ".data.rel.ro.fatlink", elf::SHT_PROGBITS, WRITE, 8),
         state: object.add_section(Vec::new(), b".bss".to_vec(), SectionKind::UninitializedData),
         functions: assembler.functions,
         object,
@@ -70,7 +72,7 @@ pub fn write(registration: &Registration, program: &Program, payload: Rope) -> R
     };
     builder.object.append_section_bss(builder.state, program.state_size, 8);
     builder.object.append_section_data(builder.strings, &program.strings, 1);
-    builder.define_symbols();
+    builder.define_symbols()?;
     builder.retain_entries()?;
     builder.fill(builder.text, assembler.code)?;
     builder.fill(builder.descriptor, builder.words(&program.descriptor))?;
@@ -144,7 +146,7 @@ impl Builder<'_> {
         data
     }
 
-    fn define_symbols(&mut self) {
+    fn define_symbols(&mut self) -> Result<()> {
         for (role, address) in [("register", REGISTER), ("unregister", UNREGISTER)] {
             let name = format!("fatlink.{}.{role}", self.registration.runtime.kind());
             self.define(name.as_bytes(), address, SymbolScope::Compilation);
@@ -156,6 +158,12 @@ impl Builder<'_> {
                 if export.is_public { SymbolScope::Dynamic } else { SymbolScope::Linkage },
             );
         }
+        for export in self.program.exports.iter().filter(|export| export.is_public) {
+            let offset = self.object.append_section_data(self.pointers, &[0; 8], 8);
+            let symbol = self.undefined(&export.name, SymbolScope::Dynamic);
+            self.relocate(self.pointers, offset, self.registration.cpu.pointer, symbol, 0)?;
+        }
+        Ok(())
     }
 
     fn define(&mut self, name: &[u8], address: Address, scope: SymbolScope) {
@@ -242,6 +250,7 @@ impl Builder<'_> {
             Label::Images => Ok((self.images, offset)),
             Label::Descriptor => Ok((self.descriptor, offset)),
             Label::State => Ok((self.state, offset)),
+            Label::Pointers => Ok((self.pointers, offset)),
             Label::Strings => Ok((self.strings, offset)),
             Label::Function(index) => Ok((self.text, self.functions[index].start + offset)),
             Label::Import(index) => Err(self.program.imports[index].clone()),

@@ -15,6 +15,8 @@ pub enum Label {
     /// Variables, at first zero.
     State,
     Strings,
+    /// For each public export, its address as the whole program sees it.
+    Pointers,
     /// An index into [`Program::functions`].
     Function(usize),
     /// An index into [`Program::imports`].

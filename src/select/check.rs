@@ -10,7 +10,6 @@ use super::{Corrections, Reason, Selection};
 use crate::format::Format;
 use crate::format::elf::Elf;
 use crate::format::entries::{self, Table};
-use crate::input::load::ObjectId;
 use crate::origin::{Printable, name_some};
 
 /// Which objects have entries for which names, read while the linker runs.
@@ -126,11 +125,5 @@ impl<'a> Expectation<'a> {
             ),
         };
         format!("the linker split {} into several sections; {remedy}", table.section)
-    }
-
-    /// Names the objects in `corrections`, for a link that cannot be put right.
-    pub fn disputed(&self, corrections: &Corrections) -> String {
-        let origin = |id: &ObjectId| &self.selection.inputs.objects[*id].part.origin;
-        name_some(corrections.keys().map(origin))
     }
 }

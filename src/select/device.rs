@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::host::Prediction;
 use super::{Group, Reason, Source};
 use crate::format::symbols::{self, State, Symbol};
-use crate::format::{Format, elf};
+use crate::format::{Format, cubin, elf};
 use crate::input::image::Image;
 use crate::input::load::{Inputs, ObjectId};
 use crate::origin::Printable;
@@ -38,7 +38,44 @@ pub fn groups<'a>(
         complete(&mut group, &left, inputs, host)?;
         Ok(group)
     });
-    groups.into_iter().collect()
+    let groups: Vec<Group> = groups.into_iter().collect::<Result<_>>()?;
+    let is_hopeless: Vec<bool> =
+        groups.iter().map(|group| is_hopeless(group, &groups)).collect::<Result<_>>()?;
+    Ok(groups
+        .into_iter()
+        .zip(is_hopeless)
+        .filter(|(_, is_hopeless)| !is_hopeless)
+        .map(|(group, _)| group)
+        .collect())
+}
+
+/// Whether a group is just a library's earlier GPU, where it cannot be linked for want of the
+/// program's code, while a later GPU's group has both.
+fn is_hopeless(group: &Group, groups: &[Group]) -> Result<bool> {
+    let ids = |group: &Group| -> FxHashSet<ObjectId> {
+        group.members.iter().map(|(source, _)| source.id).collect()
+    };
+    let is_later = |other: &&Group| {
+        other.members.len() > group.members.len() && group.target.distance_to(&other.target).is_some()
+    };
+    let Some(later) = groups.iter().filter(is_later).find(|other| ids(group).is_subset(&ids(other))) else {
+        return Ok(false);
+    };
+    let names = |group: &Group, wanted: fn(&Symbol) -> bool| -> Result<FxHashSet<Vec<u8>>> {
+        let tables: Vec<Vec<Symbol>> =
+            group.members.iter().map(|(source, image)| symbols_of(source, image)).collect::<Result<_>>()?;
+        Ok(tables
+            .iter()
+            .flatten()
+            .filter(|symbol| wanted(symbol))
+            .map(|symbol| symbol.name.to_vec())
+            .collect())
+    };
+    let (defined, defined_later) =
+        (names(group, |symbol| symbol.is_definition())?, names(later, |symbol| symbol.is_definition())?);
+    Ok(names(group, |symbol| symbol.state == State::Undefined)?
+        .iter()
+        .any(|name| !defined.contains(name) && defined_later.contains(name)))
 }
 
 /// The image that tells which symbols `image` has. nvcc's LTO code does not, but PTX beside it does.
@@ -69,7 +106,7 @@ fn fitting<'a>(sources: &[Source<'a>], gpu: &Target) -> Result<Vec<(Source<'a>, 
 /// those apart; among packages, a looser fit is taken too if its symbols show that it is other code.
 fn best_images<'a>(source: &Source<'a>, gpu: &Target) -> Result<Vec<&'a Image>> {
     let looseness = |image: &Image| {
-        let distance = image.target.link_distance(image.form(), gpu)?;
+        let distance = image.distance_to(gpu)?;
         Some((image.format() == Format::Ptx, image.form(), distance, image.target.triple != gpu.triple))
     };
     let mut ranked: Vec<_> =
@@ -111,10 +148,8 @@ fn best_images<'a>(source: &Source<'a>, gpu: &Target) -> Result<Vec<&'a Image>> 
     Ok(chosen)
 }
 
-/// The CUDA driver supplies these when it loads a cubin.
 fn comes_from_driver(name: &[u8], image: &Image) -> bool {
-    (matches!(name, b"vprintf" | b"malloc" | b"free" | b"__assertfail")
-        || name.starts_with(b"__cuda_syscall_"))
+    cubin::comes_from_driver(name)
         && image.format() != Format::Bitcode
         && image.target.family() == Some(Family::Nvidia)
 }
@@ -187,7 +222,9 @@ fn complete<'a>(
         for Symbol { name, .. } in
             brought.filter(|other| other.name == symbol || defined.contains(other.name))
         {
-            if let Some((definer, true)) = host.definition(name, source.id) {
+            // A shared library has had a device link of its own.
+            if let Some((definer, true)) = host.definition(name, source.id).filter(|&found| !is_shared(found))
+            {
                 bail!(
                     "the host takes '{}' from {}, but {} would get another definition of it, from {}",
                     Printable(name),

@@ -1,5 +1,6 @@
 //! Decides which GPUs get an image. That depends on which images there are, never on their order.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
@@ -8,7 +9,7 @@ use super::{Reason, Source};
 use crate::format::Format;
 use crate::input::image::Image;
 use crate::origin::Printable;
-use crate::target::{Family, OffloadKind, Target};
+use crate::target::{Family, OffloadKind, Sm, SmVariant, Target};
 
 /// `wanted` are the architectures that the user asked for, if any. They replace the inputs' own
 /// for their vendor.
@@ -22,9 +23,7 @@ pub fn choose(taken: &[Source], wanted: &[String]) -> Result<Vec<Target>> {
     taken.iter().filter(is_program).for_each(|source| gpus.add(source));
     let of_program: Vec<&Target> = gpus.0.values().copied().collect();
     for source in taken.iter().filter(|source| !is_program(source) && !source.reason.is_for_device()) {
-        let fits = |gpu: &&Target| {
-            source.offload.images.iter().any(|image| image.target.link_distance(image.form(), gpu).is_some())
-        };
+        let fits = |gpu: &&Target| source.offload.images.iter().any(|image| image.distance_to(gpu).is_some());
         let serves = |image: &Image| {
             of_program.iter().any(|gpu| gpu.processor() == image.target.processor() && fits(gpu))
         };
@@ -43,9 +42,35 @@ pub fn choose(taken: &[Source], wanted: &[String]) -> Result<Vec<Target>> {
         else {
             bail!("--gpu={}: the inputs have no device code for that vendor", Printable(first.as_bytes()));
         };
+        // A GPU runs the code for its own `a` and `f` variants as well.
+        let mut chosen: Vec<Target> = Vec::new();
+        for arch in named {
+            let sm = Sm::parse(arch);
+            let is_variant = |target: &&Target| {
+                sm.is_some_and(|sm| Sm::parse(&target.arch).is_some_and(|other| other.number == sm.number))
+            };
+            let best = targets
+                .iter()
+                .filter(is_variant)
+                .min_by_key(|target| Sm::parse(&target.arch).map(|sm| Reverse(sm.variant)));
+            let as_named = || Target {
+                triple: triple.clone(),
+                arch: sm.map_or_else(|| arch.clone(), |sm| sm.to_string()),
+            };
+            chosen.push(
+                best.filter(|_| sm.is_some_and(|sm| sm.variant == SmVariant::Plain))
+                    .cloned()
+                    .unwrap_or_else(as_named),
+            );
+        }
         targets.retain(|target| target.family() != Some(family));
-        targets.extend(named.into_iter().map(|arch| Target { triple: triple.clone(), arch: arch.clone() }));
+        targets.extend(chosen);
     }
+    let combined: Vec<Target> = targets
+        .iter()
+        .flat_map(|a| targets.iter().filter_map(|b| a.with_features_of(b).filter(|_| a.triple == b.triple)))
+        .collect();
+    targets.extend(combined);
     // LLVM orders the images of a fat binary by descending name.
     targets.sort_by(|a, b| b.cmp(a));
     targets.dedup();

@@ -8,9 +8,10 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::bytes::Rope;
 use crate::format::demangle::demangle;
-use crate::format::fatbin::{self, Codec, Compression};
+use crate::format::fatbin::{self, Compression};
 use crate::format::package::{self, Entry};
-use crate::format::{Format, cubin, elf, ptx};
+use crate::format::symbols::Symbol;
+use crate::format::{Format, cubin, elf, ptx, symbols};
 use crate::input::host::Host;
 use crate::origin::Printable;
 use crate::register::{Cpu, Payload, Registration, Runtime};
@@ -34,14 +35,13 @@ pub struct Arguments {
     host_triple: String,
 }
 
-/// LZ4, which every driver reads, since no toolkit says what the driver will be.
-const COMPRESSION: Compression = Compression { codec: Codec::Lz4, above_size: 10_000_000 };
-
 pub fn run(arguments: &Arguments, packages: &Rope, output: &Path) -> Result<()> {
     let triple = &arguments.host_triple;
     let cpu = Host::of_triple(triple).and_then(|host| Cpu::of_machine(host.machine));
     let cpu = cpu.with_context(|| format!("cannot make an object for {}", Printable(triple.as_bytes())))?;
 
+    // That of CUDA 12, which every driver reads.
+    let compression = Compression::toolkit_default(12);
     let mut entries: Vec<Rope> = Vec::new();
     let mut seen: Vec<(Format, Sm)> = Vec::new();
     let mut kernels: BTreeSet<Vec<u8>> = BTreeSet::new();
@@ -60,12 +60,25 @@ pub fn run(arguments: &Arguments, packages: &Rope, output: &Path) -> Result<()> 
             !seen.contains(&(format, sm)),
             "there are two {format} images for {sm}, and CUDA loads only one; make an object of each"
         );
+        let is_missing = |symbol: &&Symbol| {
+            format == Format::Ptx && !symbol.is_definition() && !cubin::comes_from_driver(symbol.name)
+        };
+        if let Some(symbol) = symbols::read(&image)?.iter().find(is_missing) {
+            bail!("the PTX for {sm} needs {} from another module; link it first", demangle(symbol.name));
+        }
+        let found: BTreeSet<Vec<u8>> = found.into_iter().map(|kernel| kernel.name).collect();
+        if let (Some((_, first)), Some(name)) = (seen.first(), found.symmetric_difference(&kernels).next()) {
+            bail!(
+                "only one of the images for {first} and {sm} has {}; make an object of each module",
+                demangle(name)
+            );
+        }
         seen.push((format, sm));
-        kernels.extend(found.into_iter().map(|kernel| kernel.name));
+        kernels = found;
         entries.push(if format == Format::Ptx {
-            fatbin::ptx_entry(&image, COMPRESSION.codec)?
+            fatbin::ptx_entry(&image, compression.codec)?
         } else {
-            fatbin::cubin_entry(&image, sm, COMPRESSION)?
+            fatbin::cubin_entry(&image, sm, compression)?
         });
     }
     ensure!(!kernels.is_empty(), "the images hold no kernel");

@@ -2,24 +2,23 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::thread;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::args::linker::LinkLine;
-use crate::execute;
+use crate::execute::{self, Outcome};
 use crate::input::load::{self, Element, Inputs};
 use crate::input::request::Request;
-use crate::plan::{HostLink, Plan};
-use crate::select::check::Expectation;
-use crate::select::{self, Corrections};
+use crate::origin::name_some;
+use crate::plan::Plan;
+use crate::select::{self, Corrections, Group};
 use crate::sys::process::Command;
 use crate::sys::scratch::Scratch;
 use crate::sys::{file, report, trace};
 use crate::target::{Family, OffloadKind};
 use crate::toolchain::{WRAPPER_PROGRAM, clang};
 
-/// Each wrong prediction costs one more link. None has been seen to need a second.
+/// Each wrong prediction of the host's archive members costs one more link.
 const MAX_ATTEMPTS: usize = 3;
 
 pub fn run(mut args: impl Iterator<Item = OsString>) -> Result<u8> {
@@ -58,9 +57,7 @@ fn link(request: &Request, inputs: &Inputs, args: &[OsString]) -> Result<u8> {
     let mut corrections = Corrections::new();
     for attempt in 1.. {
         let selection = trace::span("select", || select::select(inputs, request, &corrections))?;
-        if selection.groups.iter().any(|group| {
-            group.kinds.contains(&OffloadKind::Sycl) || group.target.family() == Some(Family::Spirv)
-        }) {
+        if selection.groups.iter().any(is_sycl) {
             return Err(leave_to_llvm(request, args, "SYCL and SPIR-V links"));
         }
         if request.options.print_selection {
@@ -73,61 +70,19 @@ fn link(request: &Request, inputs: &Inputs, args: &[OsString]) -> Result<u8> {
         if request.is_rehearsal() {
             return rehearse(&plan, request).map(|()| 0);
         }
-        execute::link_devices(&plan, request, scratch.path()).map_err(|error| match &inputs.missing[..] {
-            [] => error,
-            missing => error.context(format!("cannot find or read {}", missing.join(", "))),
-        })?;
+
+        execute::link_devices(&plan, request, scratch.path())
+            .map_err(|error| with_missing_inputs(error, inputs))?;
         let Some(host) = &plan.host else { break };
+        let more = match execute::link_host(&plan, host, request, &selection)? {
+            Outcome::Linked => break,
+            Outcome::Failed(code) => return Ok(code),
+            Outcome::Mispredicted(more) => more,
+        };
 
-        let (code, expectation) = thread::scope(|scope| {
-            let linker = scope.spawn(|| execute::link_host(&plan, host, request));
-            let expectation = Expectation::new(&selection);
-            if !request.options.save_temps {
-                trace::span("clean up", || execute::remove_device_files(&plan));
-            }
-            (linker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), expectation)
-        });
-        match code? {
-            0 => {}
-            code => {
-                execute::missing_runtimes(&plan, inputs, &request.line)
-                    .iter()
-                    .for_each(|advice| report::message(WRAPPER_PROGRAM, "note", advice));
-                return Ok(code);
-            }
-        }
-        let verdict =
-            trace::span("check", || check(expectation?, &plan, host, request, attempt == MAX_ATTEMPTS));
-        if !verdict.as_ref().is_ok_and(Corrections::is_empty) && host.output.is_file() {
-            let _ = std::fs::remove_file(&host.output);
-        }
-        match verdict? {
-            more if more.is_empty() => break,
-            more => corrections.extend(more),
-        }
-    }
-    Ok(0)
-}
-
-/// Finishes an output that agrees with the selection, or says what must change for it to agree.
-fn check(
-    expectation: Expectation,
-    plan: &Plan,
-    host: &HostLink,
-    request: &Request,
-    is_last_try: bool,
-) -> Result<Corrections> {
-    let corrections = if host.output.is_file() {
-        expectation.compare(&file::read(&host.output)?)?
-    } else {
-        Corrections::new()
-    };
-    if corrections.is_empty() {
-        execute::finish_host_link(plan, host, request)?;
-    } else {
-        let disputed = expectation.disputed(&corrections);
+        let disputed = name_some(more.keys().map(|&id| &inputs.objects[id].part.origin));
         ensure!(
-            !is_last_try,
+            attempt < MAX_ATTEMPTS,
             "cannot tell whether the linker takes {disputed}; name the objects that you want on the command line"
         );
         if request.options.verbose || request.options.print_selection {
@@ -137,8 +92,21 @@ fn check(
                 format_args!("the linker chose otherwise for {disputed}; linking again"),
             );
         }
+        corrections.extend(more);
     }
-    Ok(corrections)
+    Ok(0)
+}
+
+fn is_sycl(group: &Group) -> bool {
+    group.kinds.contains(&OffloadKind::Sycl) || group.target.family() == Some(Family::Spirv)
+}
+
+/// An input that we could not read is the likely cause of a failed device link.
+fn with_missing_inputs(error: anyhow::Error, inputs: &Inputs) -> anyhow::Error {
+    match &inputs.missing[..] {
+        [] => error,
+        missing => error.context(format!("cannot find or read {}", missing.join(", "))),
+    }
 }
 
 /// False when there is surely no device code, or when another wrapper has linked it and called us

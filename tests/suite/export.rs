@@ -43,5 +43,13 @@ fn prefixes_and_refusals() {
         &["two ptx images for sm_75"],
     );
     sandbox.fails("fatlink-embed --export-kernels --image=file=k.h,$NV -o x.o", &["only cubins and PTX"]);
+    sandbox.fails("sed 's/answer(/other(/; s/sm_75/sm_80/' answer.ptx > other.ptx; fatlink-embed --export-kernels --image=file=answer.ptx,file=other.ptx,$NV -o x.o", &["only one of the images"]);
+    sandbox.fails("echo '.extern .func elsewhere();' >> other.ptx; fatlink-embed --export-kernels --image=file=other.ptx,$NV -o x.o", &["needs elsewhere"]);
     sandbox.ok("test ! -e x.o");
+    // A program copies the symbols that it takes from a shared library.
+    let calls = sandbox.ok(
+        "gcc -shared k.o -o libk.so; echo 'int cudaLaunchKernel(const void *); int main(void) { cudaLaunchKernel(gpu_answer); }' > main.c
+        gcc -include k.h main.c ./libk.so $RECORDER -o app; ./app",
+    );
+    assert_contains(&calls, &["cuda launch answer"]);
 }

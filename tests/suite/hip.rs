@@ -104,7 +104,7 @@ fn without_rdc_the_compile_step_asks_for_the_fat_binary_alone() {
 fn d09_target_ids_group_alike_in_any_order() {
     let sandbox = Sandbox::new(
         "make() { echo \"__global__ void $1() {}\" > $1.hip; hipcc --offload-arch=$2 $1.hip; }
-        make any gfx90a; make on gfx90a:xnack+; make off gfx90a:xnack-",
+        make any gfx90a; make on gfx90a:xnack+; make off gfx90a:xnack-; make ecc gfx90a:sramecc+; make wide gfx9-generic; make one gfx906",
     );
     let groups = |inputs| {
         sandbox.ok(&format!(
@@ -118,6 +118,8 @@ fn d09_target_ids_group_alike_in_any_order() {
     for inputs in ["any.o on.o", "on.o any.o"] {
         assert_eq!(groups(inputs), "gfx90a:xnack+ any() on()");
     }
+    assert_eq!(groups("wide.o one.o"), "gfx9-generic wide()\ngfx906 one() wide()");
+    assert_eq!(groups("on.o ecc.o"), "gfx90a:sramecc+:xnack+ ecc() on()");
     for inputs in ["on.o off.o any.o", "any.o on.o off.o"] {
         assert_eq!(groups(inputs), "gfx90a:xnack+ any() on()\ngfx90a:xnack- any() off()");
     }

@@ -129,3 +129,21 @@ fn errors_exit_with_two() {
         assert_contains(&outcome.stderr, &["error"]);
     }
 }
+
+#[test]
+fn programs_with_nvccs_code() {
+    let sandbox = Inspector::new(
+        "for x in k j; do echo \"__global__ void $x() {} void call_$x() { $x<<<1, 1>>>(); }\" > $x.cu; done; echo 'int main() {}' > empty.cpp",
+    );
+    // nvcc's link adds a container with nothing in it.
+    sandbox.prints("nvcc -arch=sm_80 k.cu empty.cpp -o app; verdicts app sm_90", "sm_90=jit 0");
+    sandbox.prints(
+        "nv k -rdc=true $(code 80 90); nv j -rdc=true $(code 80); gxx empty.cpp k.o j.o $CUDART -o app; verdicts app sm_80,sm_90",
+        "sm_80=native sm_90=cannot-run 1",
+    );
+    sandbox.prints(
+        "nv k -rdc=true -arch=sm_80; cucc --offload-arch=sm_80 j.cu; gxx empty.cpp k.o j.o $CUDART -o app; verdicts app sm_90",
+        "sm_90=cannot-run 1",
+    );
+    sandbox.fails("llvm-objcopy --strip-sections app; fatlink ls app", &["no section table"]);
+}

@@ -86,6 +86,26 @@ fn gaps_show_after_a_plain_relocatable_link() {
 }
 
 #[test]
+fn family_code_suffixes_and_callbacks_into_the_program() {
+    let sandbox = Sandbox::new(TWO_FILES);
+    sandbox.prints(
+        "CUDA=$CUDA13; nvcc -arch=sm_103 -dc m.cu; nvcc -gencode arch=compute_100f,code=sm_100f -dc k.cu; ar rcs libk.a k.o
+        gxx m.o libk.a $RECORDER -Wl,--fatal-warnings -o app; kernels app",
+        "sm_103:_Z1kv sm_103:_Z1mv",
+    );
+    sandbox.prints(
+        "cucc --offload-arch=sm_80,sm_90a m.cu k.cu; culink m.o k.o $CUDART -Wl,--gpu=sm_90,--gpu=compute_90 -o app; kernels app",
+        "sm_90a:_Z1kv sm_90a:_Z1mv",
+    );
+    // No image for sm_80 can be linked, since the library calls the program.
+    sandbox.prints(
+        "echo '__device__ int back() { return 1; }' >> m.cu; echo '__device__ int back(); __global__ void calls(int *p) { *p = back(); }' >> k.cu
+        cucc --offload-arch=sm_86 m.cu; cucc --offload-arch=sm_80 k.cu; culink m.o k.o $CUDART -o app; kernels app",
+        "sm_86:_Z1kv sm_86:_Z1mv sm_86:_Z5callsPi",
+    );
+}
+
+#[test]
 fn generic_bitcode_joins_every_gpu() {
     Sandbox::new(
         r#"echo 'extern "C" __device__ int f(); __global__ void k(int *p) { *p = f(); } int main() {}' > k.cu; cucc --offload-arch=sm_80,sm_90 k.cu

@@ -116,13 +116,39 @@ fn nvccs_and_clangs_code_call_each_other() {
 }
 
 #[test]
-fn a_kernel_that_only_plain_host_code_names_is_kept() {
-    Sandbox::new(&format!(
-        "{PROGRAM} nvcc -arch=sm_80 -dc n.cu
-        echo 'void unnamed(int *); int main() {{ cudaLaunchKernel((void *)unnamed, 1, 1, 0, 0, 0); }}' > plain.cpp
-        g++ -include cuda_runtime_api.h -I$CUDA/include -c plain.cpp"
-    ))
-    .prints("gxx plain.o n.o $CUDART -o app; kernels app", "sm_80:_Z4usedPi sm_80:_Z7unnamedPi");
+fn a_kernel_that_only_other_code_names_is_kept() {
+    let sandbox = Sandbox::new(&format!(
+        "{PROGRAM} nvcc -arch=sm_80 -dc n.cu; echo 'int main() {{}}' > main.cpp
+        echo 'void unnamed(int *); void *address() {{ return (void *)unnamed; }}' > plain.cpp; g++ -fPIC -c plain.cpp; g++ -shared plain.o -o libplain.so
+        echo '__global__ void unnamed(int *); void launch() {{ unnamed<<<1, 1>>>(0); }}' > whole.cu; nvcc -arch=sm_80 -c whole.cu"
+    ));
+    for other in ["plain.o", "./libplain.so", "whole.o"] {
+        sandbox.prints(
+            &format!("gxx main.cpp {other} n.o $CUDART -o app; kernels app"),
+            "sm_80:_Z4usedPi sm_80:_Z7unnamedPi",
+        );
+    }
+}
+
+#[test]
+fn a_shared_library_and_the_program_each_take_a_device_library() {
+    let sandbox = Sandbox::new(
+        "echo '__device__ int helper() { return 1; }' > h.cu
+        echo '__device__ int helper(); __global__ void s(int *p) { *p = helper(); } void lib() { s<<<1, 1>>>(0); }' > s.cu
+        echo '__device__ int helper(); __global__ void m(int *p) { *p = helper(); } void lib(); int main() { m<<<1, 1>>>(0); lib(); }' > m.cu
+        nvcc -arch=sm_80 -Xcompiler -fPIC -dc *.cu; ar rcs libh.a h.o; gxx -shared s.o libh.a -o libs.so",
+    );
+    sandbox.prints(&format!("gxx m.o ./libs.so libh.a $RECORDER -o app; {LAUNCHES}"), "_Z1mPi _Z1sPi");
+}
+
+#[test]
+fn debug_images_are_marked_and_compressed_as_by_nvcc() {
+    let sandbox = Sandbox::new(&format!(
+        "{PROGRAM} nvcc -arch=sm_80 -G -dc m.cu n.cu; nvcc -arch=sm_80 -G m.o n.o -cudart shared -o theirs; gxx m.o n.o $CUDART -o ours"
+    ));
+    let flags = |name: &str| sandbox.ok(&format!("section {name} .nv_fatbin | od -An -tx8 -j56 -N8"));
+    assert_eq!(flags("ours"), flags("theirs"));
+    sandbox.ok("test $(stat -c %s ours) -le $(stat -c %s theirs)");
 }
 
 #[test]

@@ -112,7 +112,10 @@ pub fn containers(data: &Bytes, search: bool) -> Result<Vec<Container>> {
                 }
             }
         }
-        Carrier::Elf(_) | Carrier::Other => {}
+        Carrier::Elf(_) => {
+            ensure!(search, "it has no section table, so only --hidden can look for device code")
+        }
+        Carrier::Other => {}
     }
     if search && found.is_empty() { Reader::Search.read(data.clone(), None) } else { Ok(found) }
 }
