@@ -13,7 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+import chart
 import workloads
+from chart import Bars
 from workloads import SIX_GPUS, Link
 
 CORES = len(os.sched_getaffinity(0))
@@ -60,7 +62,7 @@ def floor_of(ours: Command) -> Action:
     return floor
 
 
-def time_link(name: str, link: Link, linker: str, seconds: float) -> str:
+def time_link(name: str, link: Link, linker: str, seconds: float) -> tuple[str, Bars]:
     def wrapper_args(output: str) -> Command:
         return last_command("clang++", "-w", f"-fuse-ld={linker}", *link.args, "-o", f"out/{output}")[1:]
 
@@ -72,7 +74,8 @@ def time_link(name: str, link: Link, linker: str, seconds: float) -> str:
     theirs, mine, *floor = medians(actions, seconds)
     size = Path("out/ours").stat().st_size / Path("out/llvm").stat().st_size
     floor_cells = f"{floor[0]:.0f} ms | {mine / floor[0]:.2f}x" if floor else " | "
-    return f"| {name} | {theirs:.0f} ms | {mine:.0f} ms | **{theirs / mine:.2f}x** | {floor_cells} | {100 * (size - 1):+.1f}% |"
+    row = f"| {name} | {theirs:.0f} ms | {mine:.0f} ms | **{theirs / mine:.2f}x** | {floor_cells} | {100 * (size - 1):+.1f}% |"
+    return row, Bars(name, theirs, mine, floor[0] if floor else None)
 
 
 def own_cost(link: Link) -> str:
@@ -142,7 +145,9 @@ def main() -> None:
     parser.add_argument("--cuda", default="12.9", choices=["12.9", "13.2"])
     parser.add_argument("--linker", default="bfd", choices=["bfd", "gold", "lld", "mold"])
     parser.add_argument("--seconds", type=float, default=5, help="how long to repeat each row, after at least five rounds")
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="also draw the links")
     options = parser.parse_args()
+    chart_path: Path | None = options.chart and options.chart.resolve()
 
     toolkit = Path(os.environ["FATLINK_TOOLS"]) / f"cuda-{options.cuda}"
     # LLVM's wrapper looks for nvlink only there.
@@ -189,8 +194,13 @@ def main() -> None:
 
     print(f"{CORES} cores, CUDA {options.cuda}, host linker {options.linker}\n")
     print("| link | LLVM 22 | fatlink | speed-up | floor | over the floor | output size |\n|---|---|---|---|---|---|---|")
+    all_bars: list[Bars] = []
     for name in filter(is_wanted, links):
-        print(time_link(name, links[name](), options.linker, options.seconds), flush=True)
+        row, bars = time_link(name, links[name](), options.linker, options.seconds)
+        print(row, flush=True)
+        all_bars.append(bars)
+    if chart_path:
+        chart_path.write_text(chart.draw(all_bars))
     print("\n| work | peer | its time and memory | fatlink | speed-up |\n|---|---|---|---|---|")
     for name in filter(is_wanted, pairs):
         print(time_pair(name, *pairs[name](), options.seconds), flush=True)

@@ -30,8 +30,10 @@ fn plain_code_may_name_kernels(selection: &Selection, group: &Group) -> bool {
     let shared = (0..objects.len()).filter(|&id| elf::is_shared(&objects[id].part.data));
     let others = selection.host_objects.iter().copied().filter(|id| !is_in_group.contains(id)).chain(shared);
     let symbols = others.flat_map(|id| symbols::read(&objects[id].part.data).unwrap_or_default());
-    let wanted: FxHashSet<&[u8]> =
-        symbols.filter(|symbol| !symbol.is_definition()).map(|symbol| symbol.name).collect();
+    let wanted: FxHashSet<&[u8]> = symbols
+        .filter(|symbol| !symbol.is_definition() && symbol.name != b"main")
+        .map(|symbol| symbol.name)
+        .collect();
 
     let is_named = parallel::map(
         &group.members,

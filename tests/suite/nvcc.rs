@@ -146,7 +146,8 @@ fn debug_images_are_marked_and_compressed_as_by_nvcc() {
     let sandbox = Sandbox::new(&format!(
         "{PROGRAM} nvcc -arch=sm_80 -G -dc m.cu n.cu; nvcc -arch=sm_80 -G m.o n.o -cudart shared -o theirs; gxx m.o n.o $CUDART -o ours"
     ));
-    let flags = |name: &str| sandbox.ok(&format!("section {name} .nv_fatbin | od -An -tx8 -j56 -N8"));
+    let flags =
+        |name: &str| sandbox.ok(&format!("section {name} .nv_fatbin > fatbin; od -An -tx8 -j56 -N8 fatbin"));
     assert_eq!(flags("ours"), flags("theirs"));
     sandbox.ok("test $(stat -c %s ours) -le $(stat -c %s theirs)");
 }
