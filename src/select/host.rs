@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
 
 use super::{Corrections, Reason};
 use crate::args::linker::LinkLine;
@@ -32,7 +33,7 @@ struct Slot {
     status: Status,
     is_referenced_by_object: bool,
     /// The files that define the symbol, in the order of the command line.
-    definers: Vec<(ObjectId, State)>,
+    definers: SmallVec<[(ObjectId, State); 1]>,
 }
 
 #[derive(Clone, Copy)]

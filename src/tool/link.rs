@@ -64,7 +64,10 @@ fn link(request: &Request, inputs: &Inputs, args: &[OsString]) -> Result<u8> {
             selection.explain().iter().for_each(report::line);
         }
 
-        let scratch = Scratch::new()?;
+        // The images are there once as they are extracted, and once linked.
+        let scratch = Scratch::new(
+            2 * selection.taken.iter().map(|source| source.part.data.len() as u64).sum::<u64>(),
+        )?;
         let plan = trace::span("plan", || Plan::new(request, &selection, scratch.path()))?;
         warn(&plan, request)?;
         if request.is_rehearsal() {

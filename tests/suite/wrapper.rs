@@ -197,6 +197,17 @@ fn a_signal_stops_the_children_and_leaves_no_temporary_file() {
 }
 
 #[test]
+fn scratch_files_go_where_tmpdir_says_and_otherwise_into_roomy_memory() {
+    let sandbox = Sandbox::new(CUDA_PROGRAM);
+    let folder = |setup: &str| {
+        sandbox.ok(&format!("{setup}; culink a/k.o b/k.o $CUDART -Wl,--wrapper-verbose 2>&1 | grep -o '[^ ]*/fatlink-[^/]*/cuda.reg' | xargs dirname | xargs dirname"))
+    };
+    assert_eq!(folder(":"), sandbox.ok("realpath tmp"));
+    let is_roomy = sandbox.ok("df --output=avail -BM /dev/shm | tr -dc 0-9").parse::<u64>().unwrap() > 2050;
+    assert_eq!(folder("unset TMPDIR"), if is_roomy { "/dev/shm" } else { "/tmp" });
+}
+
+#[test]
 fn the_time_trace_has_a_span_for_each_job() {
     let sandbox = Sandbox::new(&format!(
         "{CUDA_PROGRAM}; culink a/k.o b/k.o $CUDART -Wl,--wrapper-time-trace=trace.json"
