@@ -164,7 +164,7 @@ def main() -> None:
         "small: 2 tiny objects, 2 GPUs": lambda: workloads.cuda(toolkit, 2, two_gpus, tiny=True),
         "medium: 20 objects, 6 GPUs": lambda: workloads.cuda(toolkit, 20, SIX_GPUS),
         "large: 200 objects, 6 GPUs": lambda: workloads.cuda(toolkit, 200, SIX_GPUS),
-        "archives: the same among 5,000 host-only members": lambda: workloads.cuda(toolkit, 200, SIX_GPUS, host_members=5000),
+        "archives: large, among 5,000 other members": lambda: workloads.cuda(toolkit, 200, SIX_GPUS, host_members=5000),
         "wide: 500 tiny objects, 2 GPUs": lambda: workloads.cuda(toolkit, 500, two_gpus, tiny=True),
         "Blackwell: 20 objects, sm_90 and sm_100": lambda: workloads.cuda(toolkit, 20, ["sm_90", "sm_100"]),
         "large again, with the cache": lambda: replace(workloads.cuda(toolkit, 200, SIX_GPUS), is_cached=True),
