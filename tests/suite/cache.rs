@@ -136,7 +136,7 @@ fn damage_is_a_miss_and_an_unusable_cache_fails_nothing() {
 fn many_links_share_it_while_it_evicts() {
     Cached::new().prints(
         "FATLINK_CACHE= gxx k.o f.o $RECORDER -o want; export FATLINK_CACHE_SIZE=6K
-        for i in $(seq 16); do gxx k.o f.o $RECORDER -o app$i & done; for i in $(seq 16); do wait -n; done
+        for i in $(seq 16); do gxx k.o f.o $RECORDER -o app$i & links+=($!); done; for link in ${links[@]}; do wait $link; done
         for i in $(seq 16); do cmp want app$i; done; test $(cat store/* | wc -c) -le 6144",
         "",
     );
