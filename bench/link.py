@@ -81,6 +81,7 @@ def time_link(name: str, link: Link, linker: str, seconds: float) -> tuple[str, 
 def own_cost(link: Link) -> str:
     """fatlink's own share of one link: its phases without its children's, and its private memory."""
     command = ["fatlink-ld", *last_command("clang++", "-w", *link.args, "-o", "out/ours")[1:], "--wrapper-time-trace=out/trace"]
+    call(command)
     peak = 0
     with subprocess.Popen(command) as process:
         while process.poll() is None:
