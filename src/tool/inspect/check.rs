@@ -1,13 +1,12 @@
 //! `fatlink check`: whether files run on the GPUs named.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::terminal::{self, BAD, DOUBTFUL, FAINT, GOOD, Out, count, json_text, paint};
-use super::{Reading, Top, report_error};
+use super::{Files, Reading, Top, report_error};
 use crate::format::demangle::demangle;
 use crate::inspect::check::{self, Gap, Orphans, Report, Verdict};
 use crate::inspect::gpu::Gpu;
@@ -19,9 +18,8 @@ const ERROR: u8 = 2;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Objects, archives, bitcode, programs, libraries, containers, or folders of them
-    #[arg(required = true, value_name = "FILE")]
-    files: Vec<PathBuf>,
+    #[command(flatten)]
+    files: Files,
     /// The GPUs, such as sm_89 or gfx90a:xnack-. Without any, only look for lost device code
     #[arg(long, value_delimiter = ',')]
     gpu: Vec<Gpu>,
@@ -48,7 +46,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 }
 
 fn answer(arguments: &Arguments) -> Result<u8> {
-    let inventory = arguments.reading.inventory(&arguments.files);
+    let inventory = arguments.reading.inventory(&arguments.files.paths);
     // A verdict on the rest could be taken for one on the whole.
     if !inventory.errors.is_empty() {
         return Ok(ERROR);

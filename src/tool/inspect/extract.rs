@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::terminal::{bytes, count};
-use super::{Reading, status};
+use super::{Files, Reading, status};
 use crate::format::stored::Method;
 use crate::inspect::decode;
 use crate::inspect::filter::Filter;
@@ -17,9 +17,8 @@ use crate::sys::{file, report};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Objects, archives, bitcode, programs, libraries, containers, or folders of them
-    #[arg(required = true, value_name = "FILE")]
-    files: Vec<PathBuf>,
+    #[command(flatten)]
+    files: Files,
     /// The folder to write to, made if needed; - writes the one matching image to standard output
     #[arg(short, long, value_name = "DIR")]
     output: PathBuf,
@@ -31,7 +30,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<u8> {
     let Arguments { files, output, reading, filter } = arguments;
-    let inventory = reading.inventory(&files);
+    let inventory = reading.inventory(&files.paths);
     let images = filter.select(&inventory, reading.jobs())?;
     match images[..] {
         [] if !inventory.errors.is_empty() => {}

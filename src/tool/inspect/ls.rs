@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 
 use anyhow::Result;
 use serde::Serialize;
 
 use super::terminal::{self, FAINT, HEADING, Out, bytes, count, figure, json_text, paint};
-use super::{Reading, status};
+use super::{Files, Reading, status};
 use crate::format::demangle::demangle;
 use crate::format::kernel::Kernel;
 use crate::format::stored::Method;
@@ -26,9 +25,8 @@ const IMAGES_PER_BATCH: usize = 512;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Objects, archives, bitcode, programs, libraries, containers, or folders of them
-    #[arg(required = true, value_name = "FILE")]
-    files: Vec<PathBuf>,
+    #[command(flatten)]
+    files: Files,
     /// List each image's kernels, with their registers, shared memory and stack
     #[arg(short, long)]
     kernels: bool,
@@ -48,7 +46,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let inventory = arguments.reading.inventory(&arguments.files);
+    let inventory = arguments.reading.inventory(&arguments.files.paths);
     let images = arguments.filter.select(&inventory, arguments.reading.jobs())?;
     let mut out = terminal::stdout();
     if arguments.json {

@@ -15,6 +15,13 @@ use crate::inspect::inventory::Inventory;
 use crate::sys::parallel::JobLimit;
 use crate::sys::report;
 
+#[derive(clap::Args)]
+struct Files {
+    /// Objects, archives, bitcode, programs, libraries, containers, or folders of them
+    #[arg(required = true, value_name = "FILE")]
+    paths: Vec<PathBuf>,
+}
+
 /// How inputs are read.
 #[derive(clap::Args)]
 struct Reading {

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::terminal::{self, ACCENT, DOUBTFUL, FAINT, Out, bytes, count, paint};
-use super::{Reading, Top, status};
+use super::{Files, Reading, Top, status};
 use crate::input::walk;
 use crate::inspect::image::Image;
 use crate::inspect::inventory::Inventory;
@@ -23,9 +23,8 @@ const DUPLICATES_SHOWN: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Objects, archives, bitcode, programs, libraries, containers, or folders of them
-    #[arg(required = true, value_name = "FILE")]
-    files: Vec<PathBuf>,
+    #[command(flatten)]
+    files: Files,
     /// What to group by, outermost first [default: gpu,format; member,gpu for several members;
     /// with --html also image,kernel]
     #[arg(long, value_delimiter = ',', value_name = "LEVELS")]
@@ -59,13 +58,13 @@ struct Group {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let inventory = arguments.reading.inventory(&arguments.files);
+    let inventory = arguments.reading.inventory(&arguments.files.paths);
     if inventory.files.is_empty() && !inventory.errors.is_empty() {
         return Ok(status(&inventory));
     }
     let by = dimensions(&arguments, &inventory);
     let mut breakdown = size::measure(&inventory, &by, arguments.reading.jobs())?;
-    breakdown.root.name = name_some(arguments.files.iter().map(printable_path));
+    breakdown.root.name = name_some(arguments.files.paths.iter().map(printable_path));
     breakdown.root.finish(match arguments.html {
         Some(_) => arguments.top.limit_or(ROWS_ON_PAGE),
         None if arguments.json => arguments.top.limit_or(usize::MAX),
