@@ -1,25 +1,42 @@
-//! Packs, embeds, links and inspects the device code of CUDA, HIP and OpenMP programs.
+//! Reads and writes the containers that hold the device code of CUDA, HIP and OpenMP programs.
 //!
-//! A module imports only from those declared above it; `tests/suite/layers.rs` holds us to that.
+//! [`read`] finds the images in any file that `fatlink ls` takes, and [`write()`] puts images into a
+//! [`Container`]. Linking and embedding are for the programs that come with this crate.
+//!
+//! ```
+//! use fatlink::{Container, Image, OffloadKind};
+//!
+//! let image = Image {
+//!     kind: OffloadKind::Cuda,
+//!     triple: "nvptx64-nvidia-cuda".into(),
+//!     arch: "sm_80".into(),
+//!     data: b".version 8.0\n.target sm_80\n.address_size 64\n.visible .entry idle() { ret; }\n".into(),
+//! };
+//! let fatbin = fatlink::write(Container::Fatbin, &[image.clone()])?;
+//!
+//! let found = fatlink::parse("idle.fatbin", fatbin)?.collect::<Result<Vec<Image>, _>>()?;
+//! assert_eq!(found, [image]);
+//! # Ok::<(), fatlink::Error>(())
+//! ```
 
-pub mod bytes;
+#![warn(missing_docs)]
 
-pub mod origin;
+// A module imports only from those declared above it; `tests/suite/layers.rs` holds us to that.
+mod bytes;
+mod origin;
 
-pub mod target;
+mod target;
 
-pub mod format;
+mod format;
 
 mod sys;
 
 mod args;
-
 mod cache;
 
 mod toolchain;
 
 mod input;
-
 mod register;
 
 mod select;
@@ -27,7 +44,17 @@ mod select;
 mod plan;
 
 mod execute;
-
 mod inspect;
 
-pub mod tool;
+mod library;
+mod tool;
+
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
+
+pub use anyhow::Error;
+pub use library::{Container, Image, parse, read, write};
+pub use target::OffloadKind;
+#[doc(hidden)]
+pub use tool::Program;

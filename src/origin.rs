@@ -51,11 +51,16 @@ pub fn printable_path(path: &(impl AsRef<OsStr> + ?Sized)) -> Printable<'_> {
     Printable(path.as_ref().as_bytes())
 }
 
+/// Control codes, and the marks that reverse the order in which text is shown.
+pub fn steers_terminal(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
+}
+
 impl Display for Printable<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for chunk in self.0.utf8_chunks() {
             for character in chunk.valid().chars() {
-                if character.is_control() {
+                if steers_terminal(character) {
                     write!(f, "{}", character.escape_default())?;
                 } else {
                     f.write_char(character)?;

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 
+use anyhow::{Result, ensure};
+
 use crate::origin::Printable;
 
 /// The runtime that loads an image.
@@ -10,10 +12,15 @@ use crate::origin::Printable;
 pub enum OffloadKind {
     /// Library code that any runtime's image may link.
     None,
+    /// OpenMP's `libomptarget`.
     OpenMp,
+    /// NVIDIA's CUDA runtime.
     Cuda,
+    /// AMD's HIP runtime.
     Hip,
+    /// A SYCL runtime.
     Sycl,
+    /// One that a package gives a number and we have no name for.
     Unknown(u16),
 }
 
@@ -35,11 +42,11 @@ impl Release {
 impl OffloadKind {
     const NAMED: [OffloadKind; 5] = [Self::None, Self::OpenMp, Self::Cuda, Self::Hip, Self::Sycl];
 
-    pub fn from_name(name: &[u8]) -> Option<OffloadKind> {
+    pub(crate) fn from_name(name: &[u8]) -> Option<OffloadKind> {
         Self::NAMED.into_iter().find(|kind| kind.to_string().as_bytes() == name)
     }
 
-    pub fn from_number(number: u16) -> OffloadKind {
+    pub(crate) fn from_number(number: u16) -> OffloadKind {
         match number {
             0 => Self::None,
             1 => Self::OpenMp,
@@ -51,7 +58,7 @@ impl OffloadKind {
     }
 
     /// LLVM 21 turned the numbers into bit flags, which moved HIP.
-    pub fn number(self, release: Release) -> u16 {
+    pub(crate) fn number(self, release: Release) -> u16 {
         match self {
             Self::None => 0,
             Self::OpenMp => 1,
@@ -178,6 +185,25 @@ impl Target {
 
     pub fn processor(&self) -> &str {
         processor_of(&self.triple)
+    }
+
+    /// Both names go into command lines, and compilers build the paths of their tools from them.
+    pub fn check_spelling(&self) -> Result<()> {
+        const MAX_LENGTH: usize = 128;
+        for (what, name) in [("triple", &self.triple), ("architecture", &self.arch)] {
+            ensure!(
+                name.len() <= MAX_LENGTH,
+                "the {what} is {} bytes long; the limit is {MAX_LENGTH}",
+                name.len()
+            );
+            let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.:+-".contains(&byte));
+            ensure!(
+                is_plain && !name.starts_with('-'),
+                "'{}' is no valid {what}",
+                Printable(name.as_bytes())
+            );
+        }
+        Ok(())
     }
 
     /// Whether the code is for no architecture in particular.

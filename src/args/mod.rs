@@ -3,8 +3,10 @@
 pub mod image;
 pub mod linker;
 mod linker_options;
+pub mod llvm_style;
 pub mod response;
 pub mod wrapper;
+pub mod wrapper_options;
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;

@@ -1,6 +1,8 @@
 //! Expands `@file` arguments.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
@@ -8,16 +10,17 @@ use anyhow::{Context, Result, ensure};
 
 use crate::format::response;
 use crate::origin::printable_path;
-use crate::sys::file;
 
 const MAX_DEPTH: usize = 64;
 const MAX_FILES: usize = 10_000;
+const MAX_BYTES: u64 = 256 << 20;
+const MAX_WORDS: usize = 2_000_000;
 
 /// As with GNU tools, `@name` stays an ordinary argument when there is no such file.
 pub fn expand(args: Vec<OsString>) -> Result<Vec<OsString>> {
     let mut expanded: Vec<OsString> = Vec::with_capacity(args.len());
     let mut pending = vec![args.into_iter()];
-    let mut files: usize = 0;
+    let (mut files, mut bytes_left, mut words_left) = (0, MAX_BYTES, MAX_WORDS);
     while let Some(args) = pending.last_mut() {
         let Some(arg) = args.next() else {
             pending.pop();
@@ -35,9 +38,18 @@ pub fn expand(args: Vec<OsString>) -> Result<Vec<OsString>> {
             "response file {name} is nested more than {MAX_DEPTH} deep; does it include itself?"
         );
         ensure!(files <= MAX_FILES, "response file {name} is one too many; the limit is {MAX_FILES}");
-        let words = response::split(&file::read(path)?)
-            .with_context(|| format!("cannot read response file {name}"))?;
-        let words: Vec<OsString> = words.into_iter().map(OsString::from_vec).collect();
+        let mut read = || -> Result<Vec<OsString>> {
+            let mut text: Vec<u8> = Vec::new();
+            let size = File::open(path)?.take(bytes_left + 1).read_to_end(&mut text)?;
+            bytes_left = (bytes_left.checked_sub(size as u64))
+                .with_context(|| format!("the limit is {} MiB in all", MAX_BYTES >> 20))?;
+            let words: Vec<OsString> =
+                response::split(&text)?.take(words_left + 1).map(OsString::from_vec).collect();
+            words_left = (words_left.checked_sub(words.len()))
+                .with_context(|| format!("the limit is {MAX_WORDS} arguments in all"))?;
+            Ok(words)
+        };
+        let words = read().with_context(|| format!("cannot read response file {name}"))?;
         pending.push(words.into_iter());
     }
     Ok(expanded)

@@ -3,12 +3,11 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use bstr::ByteSlice;
 
-use super::{linker_options, os_string};
+use super::{linker_options, os_string, wrapper_options};
 use crate::origin::Printable;
 use crate::sys::parallel::JobLimit;
 use crate::target::{Family, Target, processor_of};
@@ -24,12 +23,12 @@ struct DeviceArg {
 pub struct DeviceArgs(Vec<DeviceArg>);
 
 impl DeviceArgs {
-    fn push(&mut self, value: impl Into<OsString>) {
+    pub(super) fn push(&mut self, value: impl Into<OsString>) {
         self.0.push(DeviceArg { triple: None, value: value.into() });
     }
 
     /// `[TRIPLE=]VALUE`, where the value may hold `=` too.
-    fn push_scoped(&mut self, text: &[u8]) {
+    pub(super) fn push_scoped(&mut self, text: &[u8]) {
         let scoped =
             text.split_once_str("=").and_then(|(triple, value)| Some((triple.to_str().ok()?, value)));
         match scoped.filter(|(triple, _)| Family::of(triple).is_some()) {
@@ -54,7 +53,7 @@ pub struct Options {
     /// Given when we stand in for the wrapper; absent when we stand in for the linker.
     pub linker_path: Option<PathBuf>,
     pub host_triple: Option<String>,
-    cuda_path: Option<PathBuf>,
+    pub(super) cuda_path: Option<PathBuf>,
     pub clang_path: Option<PathBuf>,
     pub device_linker: DeviceArgs,
     pub device_compiler: DeviceArgs,
@@ -104,7 +103,9 @@ impl Options {
             let text = arg.as_bytes();
             if text == b"-mllvm" && !is_for_lld(index) {
                 options.llvm.push(args.next().context("-mllvm needs a value")?.1.clone());
-            } else if !options.accept(text).with_context(|| Printable(text).to_string())? {
+            } else if !wrapper_options::accept(&mut options, text)
+                .with_context(|| Printable(text).to_string())?
+            {
                 rest.push(arg.clone());
                 if linker_options::takes_next_argument(text) {
                     rest.extend(args.next().map(|(_, value)| value.clone()));
@@ -127,79 +128,4 @@ impl Options {
         };
         self.cuda_path.as_deref().or_else(|| for_compiler().map(|path| Path::new(OsStr::from_bytes(path))))
     }
-
-    /// Returns whether `arg` is one of ours.
-    fn accept(&mut self, arg: &[u8]) -> Result<bool> {
-        match arg.split_once_str("=") {
-            Some((name, value)) => self.accept_value(name, value),
-            None => Ok(self.accept_flag(arg)),
-        }
-    }
-
-    fn accept_flag(&mut self, flag: &[u8]) -> bool {
-        match flag {
-            // Clang 19 passes the compression options with one dash.
-            b"--compress" | b"-compress" => self.compress = true,
-            b"--device-debug" => self.device_compiler.push("-g"),
-            b"--dry-run" => self.dry_run = true,
-            b"--embed-bitcode" => self.embed_bitcode = true,
-            b"--embed-ptx" => self.embed_ptx = true,
-            b"--emit-fatbin-only" => self.emit_fatbin_only = true,
-            b"--print-bindings" => self.print_bindings = true,
-            b"--print-selection" => self.print_selection = true,
-            b"--print-timings" => self.print_timings = true,
-            b"--print-wrapped-module" => self.print_registration = true,
-            b"--save-temps" => self.save_temps = true,
-            b"--use-fatbinary" => self.use_fatbinary = true,
-            b"--wrapper-verbose" => self.verbose = true,
-            // These steer parts of LLVM's wrapper that we have no counterpart of.
-            b"--" | b"--clang-backend" | b"--no-canonical-prefixes" => {}
-            _ => return false,
-        }
-        true
-    }
-
-    fn accept_value(&mut self, name: &[u8], value: &[u8]) -> Result<bool> {
-        let path = || Some(PathBuf::from(os_string(value)));
-        let prefixed = |prefix: &[u8]| os_string(&[prefix, value].concat());
-        match name {
-            b"--linker-path" => self.linker_path = path(),
-            b"--host-triple" => self.host_triple = Some(value.to_str_lossy().into_owned()),
-            b"--cuda-path" => self.cuda_path = path(),
-            b"--device-cache" => self.cache = path(),
-            b"--clang-path" => self.clang_path = path(),
-            b"--device-linker" => self.device_linker.push_scoped(value),
-            b"--device-compiler" => self.device_compiler.push_scoped(value),
-            b"--opt-level" => self.device_compiler.push(prefixed(b"-")),
-            b"--ptxas-arg" => {
-                self.device_compiler.push("-Xcuda-ptxas");
-                self.device_compiler.push(os_string(value));
-            }
-            b"--offload-opt" => self.llvm.push(os_string(value)),
-            b"--pass-remarks" | b"--pass-remarks-missed" | b"--pass-remarks-analysis" => {
-                self.llvm.push(prefixed(&[&name[1..], b"="].concat()));
-            }
-            b"--compression-level" | b"-compression-level" => {
-                self.compression_level = Some(number(value, "a whole number")?)
-            }
-            b"--gpu" => self.gpus.extend(value.to_str_lossy().split(',').map(str::to_owned)),
-            b"--fatbinary-arg" => self.fatbinary_args.push(os_string(value)),
-            b"--wrapper-jobs" if value == b"jobserver" => self.jobs = JobLimit::Jobserver,
-            b"--wrapper-jobs" => {
-                self.jobs = JobLimit::Fixed(number(value, "a positive number or 'jobserver'")?)
-            }
-            b"--wrapper-time-trace" => self.time_trace = path(),
-            // Device code in archives is found without a hint, and every phase is traced.
-            b"--should-extract" | b"--wrapper-time-trace-granularity" => {}
-            b"--override-image" | b"--bitcode-library" | b"--builtin-bitcode" => {
-                bail!("not supported; pack the file with fatlink-pack and name the package as an input")
-            }
-            _ => return Ok(false),
-        }
-        Ok(true)
-    }
-}
-
-fn number<T: FromStr>(value: &[u8], expected: &str) -> Result<T> {
-    value.to_str().ok().and_then(|text| text.parse().ok()).with_context(|| format!("expected {expected}"))
 }

@@ -1,7 +1,3 @@
-use std::process::ExitCode;
-
-use fatlink::tool;
-
-fn main() -> ExitCode {
-    tool::conclude("fatlink-ld", tool::link::run(std::env::args_os()))
+fn main() -> std::process::ExitCode {
+    fatlink::Program::Link.main()
 }

@@ -1,7 +1,3 @@
-use std::process::ExitCode;
-
-use fatlink::tool;
-
-fn main() -> ExitCode {
-    tool::conclude("fatlink-pack", tool::pack::run(std::env::args_os()))
+fn main() -> std::process::ExitCode {
+    fatlink::Program::Pack.main()
 }

@@ -1,7 +1,3 @@
-use std::process::ExitCode;
-
-use fatlink::tool;
-
-fn main() -> ExitCode {
-    tool::conclude("fatlink", tool::fatlink::run(std::env::args_os()))
+fn main() -> std::process::ExitCode {
+    fatlink::Program::Fatlink.main()
 }

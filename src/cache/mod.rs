@@ -14,6 +14,7 @@ use anyhow::{Context, Result};
 use crate::bytes::{Bytes, Rope};
 use crate::origin::printable_path;
 use crate::sys::file;
+use crate::sys::output;
 pub use key::{Key, KeyBuilder};
 
 pub const FOLDER_VARIABLE: &str = "FATLINK_CACHE";
@@ -85,7 +86,7 @@ impl Cache {
         entry.push(checksum(key, entry.pieces().iter().map(|piece| &piece[..])).to_vec());
         fs::create_dir_all(&self.folder)
             .with_context(|| format!("cannot make {}", printable_path(&self.folder)))?;
-        file::replace(&self.path_of(key), &entry)
+        output::replace(&self.path_of(key), entry)
     }
 
     /// Our entries and abandoned temporary files, the longest unused first.
@@ -95,7 +96,7 @@ impl Cache {
             let metadata = entry.metadata().ok().filter(fs::Metadata::is_file)?;
             let last_used = metadata.modified().ok()?;
             let is_entry = name.strip_suffix(EXTENSION).is_some_and(|digest| Key::from_hex(digest).is_ok());
-            let is_abandoned = name.starts_with(file::TEMPORARY_PREFIX)
+            let is_abandoned = name.starts_with(output::TEMPORARY_PREFIX)
                 && last_used.elapsed().is_ok_and(|age| age > ABANDONED_AFTER);
             (is_entry || is_abandoned).then(|| Stored { path: entry.path(), size: metadata.len(), last_used })
         };

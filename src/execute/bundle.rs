@@ -7,27 +7,35 @@ use anyhow::{Result, ensure};
 use super::device::Linked;
 use crate::args::wrapper::Options;
 use crate::bytes::{Bytes, Rope};
-use crate::format::package::{Entry, ImageKind};
-use crate::format::{Format, bundle, fatbin};
+use crate::format::package::Entry;
+use crate::format::{bundle, fatbin};
 use crate::plan::{Bundle, Container, KeptPtx, Plan};
 use crate::register::Payload;
-use crate::sys::{file, report};
-use crate::target::{OffloadKind, Release, Target};
+use crate::sys::{file, output, report, trace};
+use crate::target::{OffloadKind, Target};
 
-pub fn write(
-    bundle: &Bundle,
+/// Writes the objects that the host link needs, or else the fat binary itself.
+pub fn bundle_and_register(
     plan: &Plan,
-    linked: &[Linked],
+    linked: Vec<Linked>,
     options: &Options,
     scratch: &Path,
 ) -> Result<()> {
+    plan.bundles.iter().try_for_each(|bundle| {
+        trace::span(format_args!("bundle {}", bundle.runtime.kind()), || {
+            write(bundle, plan, &linked, options, scratch)
+        })
+    })
+}
+
+fn write(bundle: &Bundle, plan: &Plan, linked: &[Linked], options: &Options, scratch: &Path) -> Result<()> {
     let images: Vec<(&Target, Bytes)> = bundle
         .devices
         .iter()
         .map(|&index| (&plan.devices[index].target, linked[index].image.clone()))
         .collect();
     if let Some(KeptPtx { path, text: Some(text), .. }) = &bundle.ptx {
-        file::write(path, &text.clone().into())?;
+        output::write(path, text.clone())?;
     }
     let whole = |data: Rope| Payload { data, images: Vec::new() };
     let payload = match &bundle.container {
@@ -45,7 +53,7 @@ pub fn write(
                 report::line(command.shell_line());
             }
             let (status, messages) = command.capture(Some(scratch))?;
-            report::raw(&messages);
+            report::relay(&messages);
             ensure!(status.success(), "{} failed ({status})", command.name());
             whole(file::read(output)?.into())
         }
@@ -55,31 +63,19 @@ pub fn write(
         }
     };
     let Some(registration) = &bundle.registration else {
-        return file::replace(&bundle.output, &payload.data);
+        return output::deliver([(&bundle.output, payload.data)]);
     };
     if options.print_registration {
         report::raw(registration.listing(&payload).as_bytes());
     }
-    file::write(&bundle.output, &registration.object(payload)?)
+    output::write(&bundle.output, registration.object(payload)?)
 }
 
 /// OpenMP's images stay in packages, so that tools can list them in the finished program.
 fn packages(images: &[(&Target, Bytes)]) -> Payload {
     let mut payload = Payload { data: Rope::default(), images: Vec::new() };
     for (target, image) in images {
-        let arch = if target.is_generic() { "" } else { &target.arch };
-        let bytes = |text: &str| Bytes::from(text.as_bytes().to_vec());
-        let (container, offset) = Entry {
-            image_kind: if Format::of(image) == Format::Bitcode {
-                ImageKind::BITCODE
-            } else {
-                ImageKind::OBJECT
-            },
-            offload_kind: OffloadKind::OpenMp.number(Release::DEFAULT),
-            pairs: vec![(bytes("triple"), bytes(&target.triple)), (bytes("arch"), bytes(arch))],
-            image: image.clone(),
-        }
-        .write();
+        let (container, offset) = Entry::new(OffloadKind::OpenMp, target, image.clone()).write();
         let start = payload.data.len() + offset;
         payload.images.push(start..start + image.len() as u64);
         payload.data.append(container);

@@ -15,9 +15,11 @@ use crate::args::wrapper::Options;
 use crate::bytes::{Bytes, Rope};
 use crate::cache::{Cache, Key};
 use crate::format::fatbin;
+use crate::input::inputs::Inputs;
+use crate::input::request::Request;
 use crate::plan::{DeviceLink, Plan, Staged};
 use crate::sys::progress::Progress;
-use crate::sys::{cleanup, file, parallel, report, trace};
+use crate::sys::{changes, cleanup, file, output, parallel, report, trace};
 
 /// Stands for the scratch folder in stored messages. No path can hold it.
 const SCRATCH_MARK: &str = "\0";
@@ -46,7 +48,14 @@ struct Runner<'a> {
 }
 
 /// Returns the images in the plan's order. Messages come whole and in that order too.
-pub fn link_all(plan: &Plan, options: &Options, scratch: &Path) -> Result<Vec<Linked>> {
+pub fn link_devices(plan: &Plan, request: &Request, inputs: &Inputs, scratch: &Path) -> Result<Vec<Linked>> {
+    if request.options.verbose {
+        plan.tool_notes.iter().for_each(|note| report::line(format!("# {note}")));
+    }
+    link_all(plan, &request.options, scratch).map_err(|error| diagnose::with_unread_inputs(error, inputs))
+}
+
+fn link_all(plan: &Plan, options: &Options, scratch: &Path) -> Result<Vec<Linked>> {
     let prefix = scratch.join("");
     let scratch_prefix = prefix.as_os_str().as_bytes();
     // A hit would leave out the files that the user wants kept.
@@ -75,10 +84,10 @@ pub fn stage(link: &DeviceLink) -> Result<()> {
         // A kept file of an earlier link may be a link to the user's object.
         let _ = fs::remove_file(path);
         if !(*is_whole_file && path::absolute(&origin.file).and_then(|file| symlink(file, path)).is_ok()) {
-            file::write(path, &data.clone().into())?;
+            output::write(path, data.clone())?;
         }
     }
-    link.input_list.iter().try_for_each(|(path, data)| file::write(path, &data.clone().into()))
+    link.input_list.iter().try_for_each(|(path, data)| output::write(path, data.clone()))
 }
 
 fn size(link: &DeviceLink) -> usize {
@@ -95,9 +104,9 @@ impl<'a> Runner<'a> {
     fn show(&self, messages: &[u8], link: &DeviceLink) {
         // Verbose tools print commands, in which the real names matter.
         if self.options.verbose {
-            report::raw(messages)
+            report::relay(messages)
         } else {
-            report::raw(&diagnose::in_users_terms(messages, link, self.scratch))
+            report::relay(&diagnose::in_users_terms(messages, link, self.scratch))
         }
     }
 
@@ -124,10 +133,10 @@ impl<'a> Runner<'a> {
 
     fn restore(&self, link: &DeviceLink, [messages, image, entry, ptx]: [Bytes; 4]) -> Result<Linked> {
         if link.needs_image {
-            file::write(&link.output, &image.clone().into())?;
+            output::write(&link.output, image.clone())?;
         }
         if let Some(path) = &link.kept_ptx {
-            file::write(path, &ptx.into())?;
+            output::write(path, ptx)?;
         }
         Ok(Linked {
             image,
@@ -137,6 +146,8 @@ impl<'a> Runner<'a> {
     }
 
     fn store(&self, cache: &Cache, key: &Key, link: &DeviceLink, linked: &Linked) -> Result<()> {
+        // The key stands for the inputs as they were.
+        changes::verify()?;
         let messages = linked.messages.replace(self.scratch_prefix, SCRATCH_MARK);
         let ptx = link.kept_ptx.as_deref().map(file::read).transpose()?.map(Rope::from);
         cache.put(

@@ -4,6 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::ExitStatus;
 
+use anyhow::{Error, anyhow};
 use bstr::ByteSlice;
 use rustc_hash::FxHashSet;
 
@@ -11,7 +12,7 @@ use crate::args::linker::LinkLine;
 use crate::format::Format;
 use crate::format::demangle::demangle;
 use crate::format::symbols::{self, State};
-use crate::input::load::Inputs;
+use crate::input::inputs::Inputs;
 use crate::origin::name_some;
 use crate::plan::{DeviceLink, Plan};
 use crate::sys::process::Command;
@@ -25,6 +26,14 @@ pub fn in_users_terms(output: &[u8], link: &DeviceLink, scratch: &Path) -> Vec<u
         }
     }
     text.replace(scratch.join("").as_os_str().as_bytes(), "")
+}
+
+/// An input that we could not read is the likely cause of a failed device link.
+pub fn with_unread_inputs(error: Error, inputs: &Inputs) -> Error {
+    match &inputs.unread()[..] {
+        [] => error,
+        unread => anyhow!("{error:#}; cannot find or read {}", name_some(unread)),
+    }
 }
 
 pub fn device_failure(link: &DeviceLink, command: &Command, status: ExitStatus, output: &[u8]) -> String {

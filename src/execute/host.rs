@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::thread;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::diagnose;
 use crate::format::elf::Editor;
@@ -17,7 +17,8 @@ use crate::plan::{Bundle, HostLink, Plan};
 use crate::register::HUGE_PAYLOAD;
 use crate::select::check::Expectation;
 use crate::select::{Corrections, Selection};
-use crate::sys::{file, process, report, trace};
+use crate::sys::cleanup::{self, Guard};
+use crate::sys::{changes, file, output, process, report, scratch, trace};
 use crate::toolchain::WRAPPER_PROGRAM;
 
 pub enum Outcome {
@@ -29,37 +30,39 @@ pub enum Outcome {
 }
 
 /// Leaves an output behind only if it is right.
-pub fn link(plan: &Plan, host: &HostLink, request: &Request, selection: &Selection) -> Result<Outcome> {
+pub fn link_host_and_check(plan: &Plan, request: &Request, selection: &Selection) -> Result<Outcome> {
+    let Some(host) = &plan.host else { return Ok(Outcome::Linked) };
+    let unchecked = Guard::output(&host.output);
     let (code, expectation) = thread::scope(|scope| {
         let beside = scope.spawn(|| {
             if !request.options.save_temps {
                 trace::span("clean up", || remove_device_files(plan));
             }
+            scratch::remove_abandoned();
             Expectation::new(selection)
         });
         (run(plan, host, request), beside.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     });
-    if let code @ 1.. = code? {
+    let code = code?;
+    trace::span("check", changes::verify)?;
+    if code != 0 {
         for advice in diagnose::missing_runtimes(plan, selection.inputs, &request.line) {
             report::message(WRAPPER_PROGRAM, "note", advice);
         }
         return Ok(Outcome::Failed(code));
     }
 
-    let is_file = host.output.is_file();
-    let outcome = trace::span("check", || {
-        let corrections =
-            if is_file { expectation?.compare(&file::read(&host.output)?)? } else { Corrections::new() };
-        if corrections.is_empty() {
-            finish(plan, host, request).map(|()| Outcome::Linked)
-        } else {
-            Ok(Outcome::Mispredicted(corrections))
+    trace::span("check", || {
+        if host.output.is_file() {
+            let corrections = expectation?.compare(&file::read(&host.output)?)?;
+            if !corrections.is_empty() {
+                return Ok(Outcome::Mispredicted(corrections));
+            }
         }
-    });
-    if is_file && !matches!(outcome, Ok(Outcome::Linked)) {
-        let _ = fs::remove_file(&host.output);
-    }
-    outcome
+        finish(plan, host, request)?;
+        unchecked.keep();
+        Ok(Outcome::Linked)
+    })
 }
 
 fn run(plan: &Plan, host: &HostLink, request: &Request) -> Result<u8> {
@@ -73,6 +76,7 @@ fn run(plan: &Plan, host: &HostLink, request: &Request) -> Result<u8> {
     let status = trace::span("link host", || command.run())?;
     // A linker that exits has said why. One that is killed cannot.
     if status.signal().is_some() {
+        cleanup::stop_children();
         report::message(WRAPPER_PROGRAM, "error", format_args!("{} was killed ({status})", command.name()));
     }
     Ok(process::exit_code(status))
@@ -88,8 +92,15 @@ fn remove_device_files(plan: &Plan) {
 }
 
 fn finish(plan: &Plan, host: &HostLink, request: &Request) -> Result<()> {
-    if request.line.relocatable && !plan.bundles.is_empty() && host.output.is_file() {
-        seal(plan, &host.output).with_context(|| printable_path(&host.output).to_string())?;
+    if request.line.relocatable && !plan.bundles.is_empty() {
+        let name = printable_path(&host.output);
+        if host.output.is_file() {
+            seal(plan, &host.output).with_context(|| name.to_string())?;
+        } else {
+            let went_out = host.output == Path::new("-")
+                || (host.output.exists() && host.output != Path::new("/dev/null"));
+            ensure!(!went_out, "{name}: with device code, -r needs a regular file to write to");
+        }
     }
     if let Some(path) = request.line.dependency_file.as_deref().filter(|path| path.is_file()) {
         // A build system would take our vanished objects for a reason to link again.
@@ -97,7 +108,7 @@ fn finish(plan: &Plan, host: &HostLink, request: &Request) -> Result<()> {
             plan.bundles.iter().map(|bundle| bundle.output.as_os_str().as_bytes()).collect();
         let added: Vec<&[u8]> =
             host.device_dependencies.iter().map(|path| path.as_os_str().as_bytes()).collect();
-        file::replace(path, &depfile::amend(&file::read(path)?, &ours, &added).into())?;
+        output::replace(path, depfile::amend(&file::read(path)?, &ours, &added))?;
     }
     Ok(())
 }
@@ -120,5 +131,5 @@ fn seal(plan: &Plan, output: &Path) -> Result<()> {
             }
         }
     }
-    file::replace(output, &editor.finish()?)
+    output::replace(output, editor.finish()?)
 }

@@ -100,7 +100,7 @@ impl<'a> Identifier<'a> {
         ensure!(status.success() && !lines.is_empty(), "{} does not say what it runs", command.name());
         self.add_llvm_tool(key, &command.program)?;
         for line in lines {
-            let words: Vec<OsString> = response::split(line)?.iter().map(|word| os_string(word)).collect();
+            let words: Vec<OsString> = response::split(line)?.map(|word| os_string(&word)).collect();
             let Some((program, args)) = words.split_first() else { continue };
             self.add_llvm_tool(key, Path::new(program))?;
             self.add_command(key, Path::new(program), args)?;
@@ -177,7 +177,7 @@ impl<'a> Identifier<'a> {
 
 /// By content, so that a library in another build folder gives the same key.
 fn add_input(key: &mut KeyBuilder, path: &Path) -> Result<()> {
-    let data = file::read(path)?;
+    let data = file::read_input(path)?;
     let names_other_files = data.starts_with(archive::THIN_MAGIC)
         || (Format::of(&data) == Format::Unknown
             && ["INPUT", "GROUP", "INCLUDE"].iter().any(|word| data.contains_str(word)));

@@ -54,9 +54,10 @@ pub fn kernels(data: &[u8]) -> Result<Vec<Kernel>> {
     let sizes: FxHashMap<&[u8], u64> =
         elf.symbols()?.iter().map(|symbol| (symbol.name, symbol.size)).collect();
     let mut kernels: Vec<Kernel> = Vec::new();
+    let mut read = elf.reader();
     for section in elf.sections.iter().filter(|section| section.kind == elf::SHT_NOTE) {
         // Partitioned LTO leaves one note for each partition.
-        for mut note in metadata_notes(Fields(elf.contents(section)?))? {
+        for mut note in metadata_notes(Fields(read(section)?))? {
             let metadata = rmpv::decode::read_value_ref_with_max_depth(&mut note, MAX_METADATA_DEPTH)
                 .context("damaged kernel metadata")?;
             let Some(ValueRef::Array(described)) = field(&metadata, "amdhsa.kernels") else { continue };

@@ -1,10 +1,15 @@
 //! Static libraries: GNU, BSD and thin archives are read, and GNU archives written.
 
-use anyhow::{Context, Result, ensure};
-use object::read::archive::{ArchiveFile, ArchiveOffset};
+use std::collections::BTreeSet;
 
+use anyhow::{Context, Result, ensure};
+use bstr::ByteSlice;
+use object::read::archive::{ArchiveFile, ArchiveMember, ArchiveOffset};
+
+use super::budget::Budget;
 use super::fields::Fields;
 use crate::bytes::{Bytes, Rope};
+use crate::origin::Printable;
 
 pub const MAGIC: &[u8] = b"!<arch>\n";
 pub const THIN_MAGIC: &[u8] = b"!<thin>\n";
@@ -26,41 +31,68 @@ pub enum Member<'a> {
     },
 }
 
-pub fn members(data: &[u8]) -> Result<Vec<Member<'_>>> {
-    let stored = || -> Result<Vec<Member<'_>>> {
-        let mut members = Vec::new();
-        for member in ArchiveFile::parse(data)?.members() {
-            let member = member?;
-            members.push(Member::Stored { name: member.name(), data: member.data(data)? });
-        }
-        Ok(members)
+/// The members that can be read, and what is wrong if not all can.
+pub fn members(data: &[u8]) -> (Vec<Member<'_>>, Result<()>) {
+    let mut members: Vec<Member> = Vec::new();
+    let read = if data.starts_with(THIN_MAGIC) { read_thin } else { read_stored };
+    let outcome = read(data, &mut members).context("damaged archive");
+    (members, outcome)
+}
+
+fn read_stored<'a>(data: &'a [u8], members: &mut Vec<Member<'a>>) -> Result<()> {
+    let archive =
+        ArchiveFile::parse(data).with_context(|| format!("the tables from offset {}", MAGIC.len()))?;
+    let mut names = Budget::for_text(data, "the names of members");
+    // Returns where the next member starts.
+    let mut add = |member: ArchiveMember<'a>| -> Result<u64> {
+        let (name, (offset, size)) = (names.spend(member.name())?, member.file_range());
+        let contents =
+            Fields(data).slice(offset, size, "member").with_context(|| Printable(name).to_string())?;
+        members.push(Member::Stored { name, data: contents });
+        Ok((offset + size).next_multiple_of(2))
     };
-    if data.starts_with(THIN_MAGIC) { thin_members(data) } else { stored() }.context("damaged archive")
+    let mut next = MAGIC.len() as u64;
+    let outcome = archive.members().try_for_each(|member| {
+        next = add(member.with_context(|| format!("member header after offset {next}"))?)?;
+        Ok(())
+    });
+    // Linkers go by the index, and so can reach the members behind a damaged one.
+    if outcome.is_err() {
+        let indexed = archive.symbols().into_iter().flatten().flatten().map_while(Result::ok);
+        for offset in indexed.map(|symbol| symbol.offset().0).collect::<BTreeSet<u64>>() {
+            if let (true, Ok(member)) = (offset > next, archive.member(ArchiveOffset(offset))) {
+                next = add(member).map_or(next, |end| end - 1);
+            }
+        }
+    }
+    outcome
 }
 
 /// The name and contents of the member whose header is at `offset`.
 pub fn member_at(data: &[u8], offset: u64) -> Result<(&[u8], &[u8])> {
-    let member = ArchiveFile::parse(data)?.member(ArchiveOffset(offset))?;
-    Ok((member.name(), member.data(data)?))
+    let read = || -> object::Result<(&[u8], &[u8])> {
+        let member = ArchiveFile::parse(data)?.member(ArchiveOffset(offset))?;
+        Ok((member.name(), member.data(data)?))
+    };
+    read().with_context(|| format!("damaged archive: member header at offset {offset}"))
 }
 
 /// Read here because `object` rejects the `/name:offset` form that GNU ar gives nested members.
-fn thin_members(data: &[u8]) -> Result<Vec<Member<'_>>> {
-    let number = |text: &[u8]| -> Result<u64> {
-        str::from_utf8(text.trim_ascii())
-            .ok()
-            .and_then(|text| text.parse().ok())
-            .context("bad number in a member header")
-    };
-    let mut members = Vec::new();
+fn read_thin<'a>(data: &'a [u8], members: &mut Vec<Member<'a>>) -> Result<()> {
+    let mut budget = Budget::for_text(data, "the names of members");
     let mut names: &[u8] = &[];
     let mut offset = THIN_MAGIC.len() as u64;
     while offset < data.len() as u64 {
+        let start = offset;
+        let place = |field: &str| format!("member header at offset {start}: bad {field}");
+        let number = |text: &[u8], field: &str| -> Result<u64> {
+            text.trim_ascii().to_str().ok().and_then(|text| text.parse().ok()).with_context(|| place(field))
+        };
         let header = Fields(data).slice(offset, HEADER_SIZE, "member header")?;
         offset += HEADER_SIZE;
         let name = header[..16].split(|&byte| byte == b' ').next().unwrap_or_default();
         if let b"/" | b"/SYM64/" | b"//" = name {
-            let table = Fields(data).slice(offset, number(&header[48..58])?, "archive table")?;
+            let table = Fields(data).slice(offset, number(&header[48..58], "size")?, "archive table")?;
             offset = (offset + table.len() as u64).next_multiple_of(2);
             if name == b"//" {
                 names = table;
@@ -72,14 +104,15 @@ fn thin_members(data: &[u8]) -> Result<Vec<Member<'_>>> {
             continue;
         };
         let mut numbers = reference.strip_suffix(b"/").unwrap_or(reference).split(|&byte| byte == b':');
-        let rest = names.get(number(numbers.next().unwrap_or_default())? as usize..).unwrap_or_default();
-        let path = &rest[..memchr::memmem::find(rest, b"/\n").context("a member's name is missing")?];
+        let rest =
+            names.get(number(numbers.next().unwrap_or_default(), "name")? as usize..).unwrap_or_default();
+        let path = budget.spend(rest.split_once_str("/\n").with_context(|| place("name"))?.0)?;
         members.push(match numbers.next() {
-            Some(offset) => Member::InArchive { path, offset: number(offset)? },
+            Some(offset) => Member::InArchive { path, offset: number(offset, "offset")? },
             None => Member::File { path },
         });
     }
-    Ok(members)
+    Ok(())
 }
 
 pub struct NewMember<'a> {

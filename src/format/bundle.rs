@@ -1,5 +1,6 @@
 //! Clang's offload bundle: the container from which the HIP runtime picks a code object.
 
+use std::collections::HashMap;
 use std::io::{self, Read};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -85,16 +86,32 @@ impl Entry {
 }
 
 impl Bundle {
-    /// What an entry holds. A compressed bundle is decoded only as far as that entry's start.
-    pub fn format_of(&self, entry: &Entry) -> Result<Format> {
+    /// What each entry holds. The bundler takes one type of file at a time, so a compressed bundle
+    /// is decoded only as far as the first image for each triple.
+    pub fn formats(&self) -> Result<Vec<Format>> {
         const ENOUGH_TO_TELL: u64 = 1024;
         if self.contents.method == Method::Plain {
-            return Ok(Format::of(&entry.image(&self.bytes)?));
+            return self.entries.iter().map(|entry| Ok(Format::of(&entry.image(&self.bytes)?))).collect();
         }
+        let is_image = |entry: &&Entry| entry.id.kind.is_some() && entry.size > 0;
+        let mut images: Vec<&Entry> = self.entries.iter().filter(is_image).collect();
+        images.sort_by_key(|entry| entry.offset);
+        let mut by_triple: HashMap<&str, Format> = HashMap::new();
         self.contents.read_start(|stream| {
-            io::copy(&mut stream.take(entry.offset), &mut io::sink())?;
-            Ok(Format::of(&take(stream, entry.size.min(ENOUGH_TO_TELL), "an image")?))
-        })
+            let mut position: u64 = 0;
+            for Entry { id, offset, size } in images {
+                if *offset >= position && !by_triple.contains_key(&*id.target.triple) {
+                    io::copy(&mut stream.take(offset - position), &mut io::sink())
+                        .with_context(|| format!("cannot decompress as far as offset {offset}"))?;
+                    let start = take(stream, ENOUGH_TO_TELL.min(*size), "an image")?;
+                    by_triple.insert(&id.target.triple, Format::of(&start));
+                    position = offset + start.len() as u64;
+                }
+            }
+            Ok(())
+        })?;
+        let format_of = |entry: &Entry| by_triple.get(&*entry.id.target.triple).copied();
+        Ok(self.entries.iter().map(|entry| format_of(entry).unwrap_or(Format::Unknown)).collect())
     }
 
     /// The bundle with only the entries whose index satisfies `keep`, compressed if it was.
@@ -173,7 +190,10 @@ fn read_table(stream: &mut dyn Read, limit: u64) -> Result<Vec<Entry>> {
         );
         Ok(Entry { id: Id::parse(&take(stream, id_size, "an entry's ID")?), offset, size })
     };
-    (1..=count).map(read_entry).collect()
+    let entries: Vec<Entry> = (1..=count).map(read_entry).collect::<Result<_>>()?;
+    let total = entries.iter().map(|entry| entry.size).fold(0, u64::saturating_add);
+    ensure!(total <= limit, "the entries overlap: they add up to {total} of {limit} bytes");
+    Ok(entries)
 }
 
 fn take(stream: &mut dyn Read, size: u64, what: &str) -> Result<Vec<u8>> {

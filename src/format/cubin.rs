@@ -47,7 +47,8 @@ pub fn arch(data: &[u8]) -> Result<Sm> {
     let (cubin, elf) = (Cubin::parse(data)?, Elf::parse(data)?);
     let specific_flag: u32 = if cubin.abi_version >= 8 { 0x8 } else { 0x800 };
     let is_specific = elf.flags.0 & specific_flag != 0
-        || attributes(cubin.compat)?
+        || attributes(cubin.compat)
+            .context(".nv.compat")?
             .iter()
             .any(|&(name, value)| name == COMPAT_IS_SPECIFIC && value[..] == [1, 0]);
     let options = named_contents(&elf, ".note.nv.tkinfo")?;
@@ -68,9 +69,9 @@ pub fn kernels(data: &[u8]) -> Result<Vec<Kernel>> {
             figures.insert((name, symbol as usize), figure.into());
         }
     }
+    let named = elf.named_sections()?;
     let by_function = |prefix: &[u8]| -> FxHashMap<&[u8], &Section> {
-        let named = elf.sections.iter().map(|section| (elf.name_of(section), section));
-        named.filter_map(|(name, section)| Some((name.strip_prefix(prefix)?, section))).collect()
+        named.iter().filter_map(|&(name, section)| Some((name.strip_prefix(prefix)?, section))).collect()
     };
     let (code, shared) = (by_function(b".text."), by_function(b".nv.shared."));
 
@@ -93,21 +94,21 @@ pub fn kernels(data: &[u8]) -> Result<Vec<Kernel>> {
 }
 
 fn named_contents<'a>(elf: &Elf<'a>, name: &str) -> Result<&'a [u8]> {
-    elf.section_named(name).map_or(Ok(&[]), |section| elf.contents(section))
+    elf.section_named(name).map_or(Ok(&[]), |section| elf.contents(section).context(name.to_owned()))
 }
 
 /// Each record is a form, a name and 16 bits, which are the value or else its length.
-fn attributes(mut records: &[u8]) -> Result<Vec<(u8, &[u8])>> {
+fn attributes(section: &[u8]) -> Result<Vec<(u8, &[u8])>> {
     const FORM_WITH_LENGTH: u8 = 4;
     let mut found: Vec<(u8, &[u8])> = Vec::new();
-    while let [form, name, ..] = *records {
-        let (offset, size) = match form {
-            FORM_WITH_LENGTH => (4, Fields(records).u16(2, "attribute length")?),
-            _ => (2, 2),
+    let mut offset: u64 = 0;
+    while let [form, name, ..] = section[offset as usize..] {
+        let (start, size) = match form {
+            FORM_WITH_LENGTH => (offset + 4, Fields(section).u16(offset + 2, "attribute length")?),
+            _ => (offset + 2, 2),
         };
-        let value = Fields(records).slice(offset, size.into(), "attribute")?;
-        found.push((name, value));
-        records = &records[offset as usize + value.len()..];
+        found.push((name, Fields(section).slice(start, size.into(), "attribute")?));
+        offset = start + u64::from(size);
     }
     Ok(found)
 }

@@ -15,12 +15,18 @@ pub fn amend(rules: &[u8], removed: &[&[u8]], added: &[&[u8]]) -> Vec<u8> {
 
     let line_ends = rules.find_iter("\n");
     let first_rule_end = { line_ends }.find(|&at| !rules[..at].ends_with(b"\\")).unwrap_or(rules.len());
-    let added: Vec<Vec<u8>> = added.iter().map(|name| escape(name)).collect();
+    let added: Vec<Vec<u8>> =
+        added.iter().filter(|name| can_be_named(name)).map(|name| escape(name)).collect();
     let mut amended = rules[..first_rule_end].to_vec();
     amended.extend(added.iter().flat_map(|name| [b" \\\n ", &name[..]].concat()));
     amended.extend(&rules[first_rule_end..]);
     amended.extend(added.iter().flat_map(|name| [b"\n", &name[..], b":\n"].concat()));
     amended
+}
+
+/// Make has no quoting that ninja shares for these, and would read them as more rules or a recipe.
+fn can_be_named(name: &[u8]) -> bool {
+    !name.iter().any(|byte| byte.is_ascii_control() || b";:=|\\".contains(byte))
 }
 
 fn escape(name: &[u8]) -> Vec<u8> {

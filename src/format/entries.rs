@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use anyhow::{Context, Result};
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, RelocationTarget};
 
+use super::budget::Budget;
 use super::elf::Elf;
 use super::fields::Fields;
 use crate::target::{OffloadKind, Release};
@@ -122,9 +123,11 @@ pub fn tables_of(elf: &Elf) -> Result<Vec<(Table, u64)>> {
 /// The names of the entries in `table` of a little-endian ELF file, linked or not.
 pub fn names<'a>(data: &'a [u8], table: &Table) -> Result<Vec<&'a [u8]>> {
     let file = object::File::parse(data)?;
+    let mut tables = Budget::for_pieces(data, "the tables of entries");
+    let mut text = Budget::for_text(data, "the names of entries");
     let mut names = Vec::new();
     for section in file.sections().filter(|section| section.name() == Ok(table.section)) {
-        let contents = Fields(section.data()?);
+        let contents = Fields(tables.spend(section.data()?)?);
         let mut name_fields: Vec<u64> = Vec::new();
         let mut offset: usize = 0;
         while offset < contents.0.len() {
@@ -141,7 +144,7 @@ pub fn names<'a>(data: &'a [u8], table: &Table) -> Result<Vec<&'a [u8]>> {
                 let strings =
                     file.section_by_index(symbol.section_index().context("an entry's name is undefined")?)?;
                 let offset = symbol.address().wrapping_add_signed(relocation.addend());
-                names.push(Fields(strings.data()?).string(offset, "entry name")?);
+                names.push(text.spend(Fields(strings.data()?).string(offset, "entry name")?)?);
             }
             continue;
         }
@@ -162,7 +165,7 @@ pub fn names<'a>(data: &'a [u8], table: &Table) -> Result<Vec<&'a [u8]>> {
             let holder =
                 segments.iter().find(|(start, bytes)| address.wrapping_sub(*start) < bytes.len() as u64);
             let (start, bytes) = holder.context("an entry's name lies outside the file")?;
-            names.push(Fields(bytes).string(address.wrapping_sub(*start), "entry name")?);
+            names.push(text.spend(Fields(bytes).string(address.wrapping_sub(*start), "entry name")?)?);
         }
     }
     Ok(names)

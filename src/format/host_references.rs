@@ -12,9 +12,9 @@ use super::elf::Elf;
 pub fn patterns(object: &[u8]) -> Result<Vec<&[u8]>> {
     let elf = Elf::parse(object)?;
     let mut patterns: Vec<&[u8]> = Vec::new();
+    let mut read = elf.reader();
     for section in elf.sections.iter().filter(|section| elf.name_starts_with(section, b".nvHR")) {
-        patterns
-            .extend(elf.contents(section)?.split(|&byte| byte == 0).filter(|pattern| !pattern.is_empty()));
+        patterns.extend(read(section)?.split(|&byte| byte == 0).filter(|pattern| !pattern.is_empty()));
     }
     Ok(patterns)
 }

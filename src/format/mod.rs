@@ -3,6 +3,7 @@
 pub mod amdgpu;
 pub mod archive;
 pub mod bitcode;
+pub mod budget;
 pub mod bundle;
 pub mod coff;
 pub mod cubin;

@@ -5,11 +5,15 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use object::elf::SectionType;
 
+use super::Format;
+use super::budget::Budget;
 use super::fields::{Fields, Put};
+use super::sequence::read_each;
 use crate::bytes::{Bytes, Rope};
+use crate::target::{OffloadKind, Release, Target};
 
 pub const MAGIC: [u8; 4] = [0x10, 0xFF, 0x10, 0xAD];
 /// The section that holds packages in a host file. In ELF only its type identifies it.
@@ -56,6 +60,22 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// An entry with no keys but those of its target.
+    pub fn new(kind: OffloadKind, target: &Target, image: Bytes) -> Entry {
+        let bytes = |text: &str| Bytes::from(text.as_bytes().to_vec());
+        let arch = if target.is_generic() { "" } else { &target.arch };
+        Entry {
+            image_kind: match Format::of(&image) {
+                Format::Bitcode => ImageKind::BITCODE,
+                Format::Ptx => ImageKind::PTX,
+                _ => ImageKind::OBJECT,
+            },
+            offload_kind: kind.number(Release::DEFAULT),
+            pairs: vec![(bytes("triple"), bytes(&target.triple)), (bytes("arch"), bytes(arch))],
+            image,
+        }
+    }
+
     /// The value of `key`; an absent key reads as empty.
     pub fn value(&self, key: &[u8]) -> &[u8] {
         self.pairs.iter().find(|(known, _)| **known == *key).map_or(&[], |(_, value)| value)
@@ -115,19 +135,12 @@ fn string_table<'a>(strings: impl Iterator<Item = &'a [u8]>) -> (Vec<u8>, HashMa
 
 /// Reads containers that lie back to back, or with zero fill between them.
 pub fn read(data: &Bytes) -> Result<Vec<Entry>> {
-    let mut entries = Vec::new();
-    let mut offset = 0;
-    while let Some(fill) = data[offset..].iter().position(|&byte| byte != 0) {
-        offset += fill - fill % ALIGNMENT as usize;
-        offset += read_container(data, offset, &mut entries)
-            .with_context(|| format!("package at offset {offset}"))?;
-    }
-    Ok(entries)
+    Ok(read_each(data, "package", read_container)?.into_iter().flatten().collect())
 }
 
-/// Adds the entries of one container, and returns its size.
-fn read_container(data: &Bytes, offset: usize, entries: &mut Vec<Entry>) -> Result<usize> {
-    let rest = Fields(&data[offset..]);
+/// The size of the container that `data` starts with, and its entries.
+fn read_container(data: &Bytes) -> Result<(usize, Vec<Entry>)> {
+    let rest = Fields(data);
     let magic = rest.slice(0, 4, "magic number")?;
     ensure!(magic == MAGIC, "magic number is {magic:02x?}, not {MAGIC:02x?}");
     let size = rest.u64(8, "total size")?;
@@ -139,6 +152,9 @@ fn read_container(data: &Bytes, offset: usize, entries: &mut Vec<Entry>) -> Resu
     ensure!(size >= HEADER_SIZE, "total size is {size}, less than the header");
     let container = Fields(rest.slice(0, size, "total size")?);
 
+    let mut tables = Budget::for_pieces(container.0, "the tables of strings");
+    let mut shared = Budget::for_text(container.0, "the strings and images");
+    let mut entries: Vec<Entry> = Vec::new();
     for entry in container.records(container.u64(16, "entry offset")?, count, ENTRY_SIZE, "entry table")? {
         let pair_count = entry.u64(16, "string count")?;
         ensure!(pair_count <= MAX_PAIRS, "string count is {pair_count}; the limit is {MAX_PAIRS}");
@@ -146,21 +162,22 @@ fn read_container(data: &Bytes, offset: usize, entries: &mut Vec<Entry>) -> Resu
         for pair in
             container.records(entry.u64(8, "string offset")?, pair_count, pair_size, "string table")?
         {
+            tables.spend(pair.0)?;
             let key = container.string(pair.u64(0, "key offset")?, "key")?;
             let value_offset = pair.u64(8, "value offset")?;
             let value = match pair_size {
                 16 => container.string(value_offset, "value")?,
                 _ => container.slice(value_offset, pair.u64(16, "value size")?, "value")?,
             };
-            pairs.push((data.share(key), data.share(value)));
+            pairs.push((data.share(shared.spend(key)?), data.share(shared.spend(value)?)));
         }
         let image = container.slice(entry.u64(24, "image offset")?, entry.u64(32, "image size")?, "image")?;
         entries.push(Entry {
             image_kind: ImageKind(entry.u16(0, "image kind")?),
             offload_kind: entry.u16(2, "offload kind")?,
             pairs,
-            image: data.share(image),
+            image: data.share(shared.spend(image)?),
         });
     }
-    Ok(container.0.len())
+    Ok((container.0.len(), entries))
 }

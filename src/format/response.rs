@@ -1,31 +1,34 @@
 //! Response files: command-line arguments in a file, quoted as GNU tools and clang quote them.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 
 /// Editors on Windows start UTF-8 text with this.
 pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
-pub fn split(text: &[u8]) -> Result<Vec<Vec<u8>>> {
-    ensure!(!text.contains(&0), "it holds NUL bytes; if it is UTF-16, save it as UTF-8");
-    let mut bytes = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text).iter().copied();
-    let mut words: Vec<Vec<u8>> = Vec::new();
-    let mut word: Option<Vec<u8>> = None;
-    let mut quote: Option<u8> = None;
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'\\' => word.get_or_insert_default().extend(bytes.next()),
-            _ if quote == Some(byte) => quote = None,
-            _ if quote.is_some() => word.get_or_insert_default().push(byte),
-            b'"' | b'\'' => {
-                quote = Some(byte);
-                word.get_or_insert_default();
-            }
-            _ if byte.is_ascii_whitespace() => words.extend(word.take()),
-            _ => word.get_or_insert_default().push(byte),
-        }
+pub fn split(text: &[u8]) -> Result<impl Iterator<Item = Vec<u8>>> {
+    if let Some(offset) = memchr::memchr(0, text) {
+        bail!("it holds NUL bytes, from offset {offset} on; if it is UTF-16, save it as UTF-8");
     }
-    words.extend(word);
-    Ok(words)
+    let mut bytes = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text).iter().copied();
+    Ok(std::iter::from_fn(move || {
+        let mut word: Option<Vec<u8>> = None;
+        let mut quote: Option<u8> = None;
+        while let Some(byte) = bytes.next() {
+            match byte {
+                b'\\' => word.get_or_insert_default().extend(bytes.next()),
+                _ if quote == Some(byte) => quote = None,
+                _ if quote.is_some() => word.get_or_insert_default().push(byte),
+                b'"' | b'\'' => {
+                    quote = Some(byte);
+                    word.get_or_insert_default();
+                }
+                _ if byte.is_ascii_whitespace() && word.is_some() => break,
+                _ if byte.is_ascii_whitespace() => {}
+                _ => word.get_or_insert_default().push(byte),
+            }
+        }
+        word
+    }))
 }
 
 pub fn join<'a>(words: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {

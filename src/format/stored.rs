@@ -42,13 +42,15 @@ impl Method {
     }
 
     /// Decodes as far as it is read, and stops at the end of the first stream in `input`.
-    fn reader<'a>(self, input: &'a mut &[u8]) -> Result<Box<dyn Read + 'a>> {
+    fn reader<'a>(self, input: &'a mut &[u8], size: u64) -> Result<Box<dyn Read + 'a>> {
         Ok(match self {
             Method::Plain => Box::new(input),
             Method::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(input)),
             Method::Zstd => {
                 let mut decoder = zstd::Decoder::with_buffer(input)?.single_frame();
-                decoder.window_log_max(31)?;
+                // A frame chooses how much memory its decoder takes. Past zstd's own default of
+                // 2^27 bytes, it gets only what its contents can use.
+                decoder.window_log_max(size.next_power_of_two().ilog2().clamp(27, 31))?;
                 Box::new(decoder)
             }
             Method::Lz4 | Method::Opaque => bail!("{} data is not a stream", self.name()),
@@ -90,7 +92,7 @@ impl Stored {
                     zstd::bulk::Decompressor::new()?.decompress_to_buffer(bytes, &mut buffer)?;
                 }
                 _ => {
-                    method.reader(&mut &bytes[..])?.take(size + 1).read_to_end(&mut buffer)?;
+                    method.reader(&mut &bytes[..], *size)?.take(size + 1).read_to_end(&mut buffer)?;
                 }
             }
             ensure!(buffer.len() as u64 == *size, "it holds {} bytes, not the declared {size}", buffer.len());
@@ -102,7 +104,7 @@ impl Stored {
     /// Lets `read` decode as much of the start as it needs.
     pub(super) fn read_start<T>(&self, read: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<T> {
         self.check_size()?;
-        read(&mut self.method.reader(&mut &self.bytes[..])?.take(self.size))
+        read(&mut self.method.reader(&mut &self.bytes[..], self.size)?.take(self.size))
     }
 
     /// How many of the bytes belong to the compressed stream, for containers that do not say.
@@ -114,8 +116,11 @@ impl Stored {
                 .with_context(|| self.cannot_decompress());
         }
         let mut rest: &[u8] = &self.bytes;
-        std::io::copy(&mut self.method.reader(&mut rest)?.take(self.size + 1), &mut std::io::sink())
-            .with_context(|| self.cannot_decompress())?;
+        std::io::copy(
+            &mut self.method.reader(&mut rest, self.size)?.take(self.size + 1),
+            &mut std::io::sink(),
+        )
+        .with_context(|| self.cannot_decompress())?;
         Ok(self.bytes.len() - rest.len())
     }
 

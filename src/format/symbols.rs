@@ -2,11 +2,13 @@
 
 use anyhow::{Context, Result, bail};
 use object::elf::{self, FileHeader32, FileHeader64};
-use object::read::elf::{FileHeader, SectionHeader, Sym};
+use object::read::elf::{FileHeader, Sym};
 use object::{Endianness, FileKind};
 
 use super::Format;
 use super::bitcode::Bitcode;
+use super::budget::Budget;
+use super::elf::Elf;
 use super::fields::Fields;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,11 +68,14 @@ pub fn read(data: &[u8]) -> Result<Vec<Symbol<'_>>> {
 fn read_elf<Header: FileHeader<Endian = Endianness>>(data: &[u8]) -> Result<Vec<Symbol<'_>>> {
     let header = Header::parse(data)?;
     let endian = header.endian()?;
-    let sections = header.sections(endian, data)?;
+    // Our own reader says better what is wrong with a section table.
+    let sections =
+        header.sections(endian, data).map_err(|error| Elf::parse(data).err().unwrap_or(error.into()))?;
     let is_shared = header.e_type(endian) == elf::ET_DYN;
     let table = sections.symbols(endian, data, if is_shared { elf::SHT_DYNSYM } else { elf::SHT_SYMTAB })?;
     let versions = if is_shared { sections.gnu_versym(endian, data)? } else { None };
 
+    let mut budget = Budget::for_text(data, "the symbol names");
     let mut symbols = Vec::with_capacity(table.len());
     for (index, symbol) in table.enumerate().filter(|(_, symbol)| !symbol.is_local()) {
         // An old version of a library's symbol satisfies no new reference.
@@ -78,7 +83,8 @@ fn read_elf<Header: FileHeader<Endian = Endianness>>(data: &[u8]) -> Result<Vec<
         if version.is_some_and(|version| version.0.get(endian).is_hidden()) {
             continue;
         }
-        let mut name = table.symbol_name(endian, symbol)?;
+        let place = || format!("symbol {}: name at offset {}", index.0, symbol.st_name(endian));
+        let mut name = budget.spend(table.symbol_name(endian, symbol).with_context(place)?)?;
         if let Some(at) = memchr::memchr(b'@', name)
             && name[at..].starts_with(b"@@")
         {
@@ -90,10 +96,12 @@ fn read_elf<Header: FileHeader<Endian = Endianness>>(data: &[u8]) -> Result<Vec<
 
     if symbols.iter().any(|symbol| symbol.name == b"__gnu_lto_slim") {
         symbols.clear();
-        for section in sections.iter() {
-            if sections.section_name(endian, section)?.starts_with(b".gnu.lto_.symtab") {
-                read_gcc_lto(section.data(endian, data)?, &mut symbols)?;
-            }
+        let elf = Elf::parse(data)?;
+        let mut read = elf.reader();
+        for section in
+            elf.sections.iter().filter(|section| elf.name_starts_with(section, b".gnu.lto_.symtab"))
+        {
+            read_gcc_lto(read(section)?, &mut symbols)?;
         }
     }
     Ok(symbols)

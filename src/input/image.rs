@@ -4,10 +4,10 @@ use std::sync::OnceLock;
 
 use anyhow::Result;
 
-use super::walk;
+use super::carrier;
 use crate::bytes::Bytes;
 use crate::format::fatbin::{self, Kind};
-use crate::format::{Format, bundle};
+use crate::format::{Format, bundle, cubin};
 use crate::target::{Family, Form, OffloadKind, Target};
 
 pub struct Image {
@@ -29,7 +29,7 @@ enum Storage {
 }
 
 impl Image {
-    pub fn packaged(image: walk::Image) -> Image {
+    pub fn packaged(image: carrier::Image) -> Image {
         let features = image.entry.value(b"feature").to_vec();
         Image { kind: image.kind, target: image.target, features, storage: Storage::Plain(image.entry.image) }
     }
@@ -42,7 +42,7 @@ impl Image {
     /// From the fat binary of an object's module with this index. Kinds that nvlink does not
     /// link give none.
     pub fn in_fatbin(entry: fatbin::Entry, module: usize) -> Option<Image> {
-        let target = Target { triple: "nvptx64-nvidia-cuda".to_owned(), arch: entry.sm.to_string() };
+        let target = Target { triple: cubin::TRIPLE.to_owned(), arch: entry.sm.to_string() };
         let is_linkable = matches!(entry.kind, Kind::CUBIN | Kind::PTX | Kind::LTO_IR);
         let storage = Storage::InFatbin { entry, module, expanded: OnceLock::new() };
         is_linkable.then_some(Image { kind: OffloadKind::Cuda, target, features: Vec::new(), storage })

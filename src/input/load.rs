@@ -4,14 +4,15 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use bstr::ByteSlice;
 use object::elf::Machine;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::inputs::{Element, Inputs, Library, Object, ObjectId};
+use super::part::Part;
 use super::scan::Offload;
 use super::search::SearchPath;
-use super::walk::Part;
 use crate::args::linker::{Item, LinkLine, Mode};
 use crate::args::os_string;
 use crate::format::{Format, elf, script};
@@ -21,74 +22,7 @@ use crate::toolchain::linker::Linker;
 
 const MAX_SCRIPT_DEPTH: usize = 64;
 const MAX_SCRIPTS: usize = 10_000;
-
-/// An index into [`Inputs::objects`]. Indices follow the order of first mention.
-pub type ObjectId = usize;
-
-/// An object, an archive member or a shared library.
-pub struct Object {
-    pub part: Part,
-    /// Damage matters only once something needs the object.
-    offload: Result<Offload>,
-}
-
-impl Object {
-    pub fn offload(&self) -> Result<&Offload> {
-        self.offload.as_ref().map_err(|error| anyhow!("{}: {error:#}", self.part.origin))
-    }
-
-    /// Whether it holds device code or entries, or is too damaged to tell.
-    pub fn may_offload(&self) -> bool {
-        self.offload.as_ref().map_or(true, |offload| !offload.is_empty())
-    }
-}
-
-/// What the linker meets next.
-#[derive(Clone, Debug)]
-pub enum Element {
-    /// Linked whether needed or not.
-    Object(ObjectId),
-    /// Linked only if needed: an archive's members, or the objects after `--start-lib`.
-    Lazy(Range<ObjectId>),
-    Shared {
-        id: ObjectId,
-        as_needed: bool,
-    },
-    StartGroup,
-    EndGroup,
-    Undefined(Vec<u8>),
-}
-
-/// An archive or shared library.
-#[derive(Clone, Debug)]
-pub struct Library {
-    pub path: PathBuf,
-    pub was_searched: bool,
-}
-
-#[derive(Default)]
-pub struct Inputs {
-    pub objects: Vec<Object>,
-    pub sequence: Vec<Element>,
-    pub libraries: Vec<Library>,
-    /// The places on the line of bare packages, which are for us alone.
-    pub package_args: Vec<usize>,
-    /// What we could not find. The linker has the last word on those.
-    pub missing: Vec<String>,
-    /// Whether a script lays sections out, and so may name files where we do not look.
-    pub has_layout_script: bool,
-    /// The value of a script's `OUTPUT`.
-    pub script_output: Option<PathBuf>,
-    /// The processor of the first ELF object.
-    pub machine: Option<Machine>,
-}
-
-impl Inputs {
-    /// Whether some object has CUDA kernels that are linked already, or register themselves.
-    pub fn has_cuda_stubs(&self) -> bool {
-        self.objects.iter().any(|object| object.offload.as_ref().is_ok_and(|offload| offload.has_cuda_stubs))
-    }
-}
+const MAX_SCRIPT_BYTES: usize = 64 << 20;
 
 #[derive(Clone)]
 enum Opened {
@@ -108,6 +42,7 @@ struct Loader<'a> {
     start_lib: Option<usize>,
     script_depth: usize,
     scripts: usize,
+    script_bytes: usize,
 }
 
 pub fn load(line: &LinkLine, linker: Option<&Linker>) -> Result<Inputs> {
@@ -127,12 +62,14 @@ pub fn load(line: &LinkLine, linker: Option<&Linker>) -> Result<Inputs> {
         start_lib: None,
         script_depth: 0,
         scripts: 0,
+        script_bytes: 0,
     };
     let mut search = SearchPath::new(line, linker);
     // The folders of a script that is given as an option apply to the whole line.
     for item in &line.items {
         if let Item::Script { path, .. } = item
             && let Some(text) = search.script(path).and_then(|path| file::read(&path).ok())
+            && text.len() <= MAX_SCRIPT_BYTES
         {
             script::search_dirs(&text).for_each(|dir| search.add(dir));
         }
@@ -242,10 +179,9 @@ impl Loader<'_> {
             Format::Unknown => Opened::Script(part),
             Format::Archive => {
                 // The linker may manage without the member at fault; the check will tell.
-                match part.members() {
-                    Ok(members) => self.parts.extend(members),
-                    Err(error) => self.inputs.missing.push(format!("{error:#}")),
-                }
+                let members = part.readable_members();
+                self.parts.extend(members.parts);
+                self.inputs.missing.extend(members.errors.iter().map(|error| format!("{error:#}")));
                 Opened::Archive(first..self.parts.len())
             }
             _ => {
@@ -291,6 +227,13 @@ impl Loader<'_> {
                     self.script_depth <= MAX_SCRIPT_DEPTH && self.scripts <= MAX_SCRIPTS,
                     "linker script {} is past the limit of {MAX_SCRIPT_DEPTH} levels or {MAX_SCRIPTS} scripts; does it name itself?",
                     script.origin
+                );
+                self.script_bytes += script.data.len();
+                ensure!(
+                    self.script_bytes <= MAX_SCRIPT_BYTES,
+                    "{} is no object or archive, and as a linker script it is past the limit of {} MiB in all",
+                    script.origin,
+                    MAX_SCRIPT_BYTES >> 20
                 );
                 self.script(&script, mode, search)?;
                 self.script_depth -= 1;

@@ -12,6 +12,8 @@ use crate::args::wrapper::Options;
 use crate::toolchain::linker::{Flavor, Linker};
 
 pub struct Request {
+    /// The arguments as they came.
+    pub given: Vec<OsString>,
     pub options: Options,
     pub line: LinkLine,
     /// The host, where the command line tells it.
@@ -25,14 +27,14 @@ impl Request {
         let is_lld = |path: Option<&Path>| {
             Linker::find(path, invoked_as, &[]).is_ok_and(|linker| linker.flavor() == Flavor::Lld)
         };
-        let (options, linker_args) = Options::extract(&response::expand(args)?, is_lld)?;
+        let (options, linker_args) = Options::extract(&response::expand(args.clone())?, is_lld)?;
         let line = LinkLine::parse(linker_args);
         let host = (line.emulation.as_deref().and_then(Host::of_emulation))
             .or_else(|| Host::of_triple(options.host_triple.as_deref()?));
         let cross_triple = host.filter(|host| !host.is_native()).map(|host| host.triple());
         let triples: Vec<String> = options.host_triple.iter().cloned().chain(cross_triple).collect();
         let linker = Linker::find(options.linker_path.as_deref(), invoked_as, &triples);
-        Ok(Request { options, line, host, linker })
+        Ok(Request { given: args, options, line, host, linker })
     }
 
     pub fn linker(&self) -> Result<&Linker> {
@@ -41,6 +43,13 @@ impl Request {
 
     pub fn flavor(&self) -> Flavor {
         self.linker.as_ref().map_or(Flavor::Bfd, Linker::flavor)
+    }
+
+    pub fn is_for_elf(&self) -> bool {
+        let triple = self.options.host_triple.as_deref().unwrap_or_default();
+        !["windows", "mingw", "cygwin", "uefi", "apple", "darwin"]
+            .iter()
+            .any(|system| triple.contains(system))
     }
 
     /// Whether the plan is only to be shown.

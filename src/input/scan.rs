@@ -3,14 +3,15 @@
 use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
 
+use super::carrier::Carrier;
 use super::image::Image;
-use super::walk::Carrier;
 use crate::bytes::Bytes;
 use crate::format::bitcode::Bitcode;
 use crate::format::elf::Elf;
 use crate::format::entries::{self, Table};
 use crate::format::hooks::Hook;
 use crate::format::{Format, bundle, fatbin, symbols};
+use crate::origin::Printable;
 use crate::target::Release;
 
 #[derive(Default)]
@@ -83,13 +84,14 @@ impl Offload {
         );
 
         let mut containers: Vec<fatbin::Container> = Vec::new();
-        for section in &elf.sections {
-            if elf.is_named(section, fatbin::RELOCATABLE_SECTION) {
-                containers.extend(
-                    fatbin::read(&data.share(elf.contents(section)?)).context(fatbin::RELOCATABLE_SECTION)?,
-                );
-            } else if let Some(id) = bundle::Id::of_section(elf.name_of(section)) {
-                self.images.extend(Image::bundled(id, data.share(elf.contents(section)?)));
+        let mut read = elf.reader();
+        for (name, section) in elf.named_sections()? {
+            let mut contents = || read(section).map(|bytes| data.share(bytes));
+            let place = || Printable(name).to_string();
+            if name == fatbin::RELOCATABLE_SECTION.as_bytes() {
+                containers.extend(contents().and_then(|bytes| fatbin::read(&bytes)).with_context(place)?);
+            } else if let Some(id) = bundle::Id::of_section(name) {
+                self.images.extend(Image::bundled(id, contents().with_context(place)?));
             }
         }
         for (module, container) in containers.into_iter().enumerate() {

@@ -13,7 +13,7 @@ use super::{decode, host_entries};
 use crate::format::stored::Method;
 use crate::format::symbols::{self, State};
 use crate::format::{Format, amdgpu, cubin, cuda_records, elf};
-use crate::input::walk::Contents;
+use crate::input::containers::Contents;
 use crate::origin::Printable;
 use crate::sys::parallel::JobLimit;
 use crate::target::{Form, OffloadKind, Sm, Target, split_target_id};

@@ -11,7 +11,9 @@ use crate::format::fatbin::{self, Kind};
 use crate::format::package::ImageKind;
 use crate::format::stored::Method;
 use crate::format::{Format, amdgpu, bundle, cubin, elf, ptx};
-use crate::input::walk::{self, Contents, Part};
+use crate::input::carrier;
+use crate::input::containers::{Container, Contents};
+use crate::input::part::Part;
 use crate::origin::{Origin, Printable};
 use crate::target::{Form, OffloadKind, Target};
 
@@ -74,7 +76,7 @@ impl Display for ImageFormat {
 /// A container, with the file or member that it is in.
 pub struct Holder {
     pub part: Arc<Part>,
-    pub container: walk::Container,
+    pub container: Container,
 }
 
 impl Holder {
@@ -134,7 +136,7 @@ impl Image {
             stored_size: data.len() as u64,
             is_relocatable: false,
         };
-        let packaged = |(slot, image): (usize, &walk::Image)| Image {
+        let packaged = |(slot, image): (usize, &carrier::Image)| Image {
             format: ImageFormat::of_packaged(image.entry.image_kind, &image.entry.image),
             is_relocatable: !image.is_linked,
             ..plain(slot, image.kind, image.target.clone(), &image.entry.image)
@@ -166,19 +168,9 @@ impl Image {
     fn in_bundle(holder: &Arc<Holder>, bundle: &Bundle) -> Result<Vec<Image>> {
         let contents = &bundle.contents;
         let mut images: Vec<Image> = Vec::new();
-        for (slot, entry) in bundle.entries.iter().enumerate() {
+        for (slot, (entry, format)) in bundle.entries.iter().zip(bundle.formats()?).enumerate() {
             let Some(kind) = entry.id.kind else { continue };
-            // The bundler takes one type of file at a time, so the stream need not be decoded
-            // beyond the first image for each triple.
-            let like = images.iter().find(|known| {
-                contents.method != Method::Plain
-                    && known.size > 0
-                    && known.target.triple == entry.id.target.triple
-            });
-            let format = match like {
-                Some(known) => known.format,
-                None => ImageFormat::Known(bundle.format_of(entry)?),
-            };
+            let format = ImageFormat::Known(format);
             let share =
                 u128::from(entry.size) * contents.bytes.len() as u128 / u128::from(contents.size.max(1));
             images.push(Image {

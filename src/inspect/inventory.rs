@@ -11,7 +11,9 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::image::{Holder, Image};
 use crate::format::{Format, entries};
-use crate::input::walk::{self, Carrier, Part};
+use crate::input::carrier::Carrier;
+use crate::input::containers;
+use crate::input::part::Part;
 use crate::origin::printable_path;
 use crate::sys::file;
 use crate::sys::progress::Progress;
@@ -41,7 +43,7 @@ impl Member {
     fn read(part: Part, search: bool) -> Result<Member> {
         let part = Arc::new(part);
         let mut member = Member { part: Arc::clone(&part), holders: Vec::new(), images: Vec::new() };
-        for container in walk::containers(&part.data, search)? {
+        for container in containers::read(&part.data, search)? {
             let holder = Arc::new(Holder { part: Arc::clone(&part), container });
             member.images.extend(Image::all_in(&holder)?);
             member.holders.push(holder);
@@ -75,12 +77,16 @@ impl File {
         Ok(File { members: part.members()?.into_iter().map(read).collect::<Result<_>>()?, part })
     }
 
-    /// A file that the user named must be of a kind that we know.
     pub fn open(path: &Path, search: bool) -> Result<File> {
-        let mut file = File::read(Part::new(path, file::read_or_stdin(path)?), search)?;
+        File::of_known_kind(Part::new(path, file::read_or_stdin(path)?), search)
+    }
+
+    /// For a file that the user named, which must be of a kind that we know.
+    pub fn of_known_kind(part: Part, search: bool) -> Result<File> {
+        let mut file = File::read(part, search)?;
         number_images(std::slice::from_mut(&mut file));
         ensure!(
-            walk::is_understood(&file.part.data) || file.members.iter().any(Member::is_related),
+            containers::is_understood(&file.part.data) || file.members.iter().any(Member::is_related),
             "{}: not an object, program, library, archive, bitcode file, container or image",
             file.part.origin
         );

@@ -14,7 +14,7 @@ use crate::format::archive::{self, NewMember};
 use crate::format::demangle::demangle;
 use crate::format::elf::{self, Editor, Move};
 use crate::format::{Format, bundle, fatbin, package, symbols};
-use crate::input::walk::Contents;
+use crate::input::containers::Contents;
 use crate::origin::{Printable, name_some};
 use crate::target::{Family, Form, Target};
 

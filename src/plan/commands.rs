@@ -16,7 +16,7 @@ use crate::format::{Format, symbols};
 use crate::input::host::Host;
 use crate::input::request::Request;
 use crate::select::{Group, Selection, Source};
-use crate::sys::file::folder_of;
+use crate::sys::file::{as_operand, folder_of};
 use crate::sys::process::Command;
 use crate::target::{Family, Release, Target};
 
@@ -249,10 +249,10 @@ impl Job<'_> {
             // A library without a soname is recorded under the name that it was given by.
             if library.was_searched && library.path.extension().is_some_and(|extension| extension == "so") {
                 command
-                    .joined("-L", folder_of(&library.path))
+                    .joined("-L", as_operand(folder_of(&library.path)))
                     .joined("-l:", library.path.file_name().unwrap_or_default());
             } else {
-                command.arg("-Xlinker").arg(&library.path);
+                command.arg("-Xlinker").arg(as_operand(&library.path));
             }
         }
         command.arg("-Wl,--end-group");

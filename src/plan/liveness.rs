@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 
 use crate::args::linker::LinkLine;
 use crate::format::{Format, elf, host_references, symbols};
-use crate::input::load::ObjectId;
+use crate::input::inputs::ObjectId;
 use crate::select::{Group, Selection};
 use crate::sys::parallel;
 

@@ -137,6 +137,11 @@ pub struct HostLink {
 }
 
 impl Plan {
+    /// Every assembly and link, each after those that it needs.
+    pub fn jobs(&self) -> impl Iterator<Item = &DeviceLink> {
+        self.devices.iter().flat_map(|link| link.assemblies.iter().chain([link]))
+    }
+
     /// Intermediate files go into `scratch`, unless the user wants them kept.
     pub fn new(request: &Request, selection: &Selection, scratch: &Path) -> Result<Plan> {
         let Request { options, line, .. } = request;

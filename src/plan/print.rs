@@ -93,7 +93,7 @@ impl Plan {
     /// The commands as a shell script. What we do ourselves stands there as comments.
     pub fn script(&self) -> Vec<Vec<u8>> {
         let mut lines: Vec<Vec<u8>> = self.tool_notes.iter().map(|note| format!("# {note}").into()).collect();
-        for link in self.devices.iter().flat_map(|link| link.assemblies.iter().chain([link])) {
+        for link in self.jobs() {
             let extract = |input: &super::Staged| {
                 format!("# extract {} from {}", printable_path(&input.path), input.origin).into()
             };

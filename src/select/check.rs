@@ -66,14 +66,13 @@ impl<'a> Expectation<'a> {
         }
         match unexpected.into_iter().min() {
             Some(name) => bail!(
-                "the linker took '{}' from an input that fatlink could not find or read, so its device code is missing; name that input by its path{}",
+                "the linker took '{}' from an input that fatlink could not find or read, so its device code is missing; {}",
                 Printable(name),
-                self.selection
-                    .inputs
-                    .missing
-                    .iter()
-                    .map(|what| format!("\n  not read: {what}"))
-                    .collect::<String>()
+                match &self.selection.inputs.unread()[..] {
+                    [] => "name that input by its path".to_owned(),
+                    unread =>
+                        format!("name that input by its path, or mend it; not read: {}", name_some(unread)),
+                }
             ),
             None => Ok(corrections),
         }

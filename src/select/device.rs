@@ -8,7 +8,7 @@ use super::{Group, Reason, Source};
 use crate::format::symbols::{self, State, Symbol};
 use crate::format::{Format, cubin, elf};
 use crate::input::image::Image;
-use crate::input::load::{Inputs, ObjectId};
+use crate::input::inputs::{Inputs, ObjectId};
 use crate::origin::Printable;
 use crate::sys::parallel;
 use crate::target::{Family, OffloadKind, Target};

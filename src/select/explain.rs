@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Reason, Selection};
 use crate::input::image::Image;
-use crate::input::load::ObjectId;
+use crate::input::inputs::ObjectId;
 use crate::origin::Printable;
 
 impl Selection<'_> {

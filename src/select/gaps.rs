@@ -12,7 +12,7 @@ use super::{Group, Source};
 use crate::format::demangle::demangle;
 use crate::format::{Format, cubin, ptx, symbols};
 use crate::input::image::Image;
-use crate::input::load::{Inputs, ObjectId};
+use crate::input::inputs::{Inputs, ObjectId};
 use crate::input::scan;
 use crate::origin::{Origin, name_some, printable_path};
 use crate::sys::parallel;

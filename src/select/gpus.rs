@@ -3,13 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{Reason, Source};
 use crate::format::Format;
 use crate::input::image::Image;
 use crate::origin::Printable;
 use crate::target::{Family, OffloadKind, Sm, SmVariant, Target};
+
+const MAX_TARGETS: usize = 256;
 
 /// `wanted` are the architectures that the user asked for, if any. They replace the inputs' own
 /// for their vendor.
@@ -22,6 +24,7 @@ pub fn choose(taken: &[Source], wanted: &[String]) -> Result<Vec<Target>> {
     let mut gpus = Gpus::default();
     taken.iter().filter(is_program).for_each(|source| gpus.add(source));
     let of_program: Vec<&Target> = gpus.0.values().copied().collect();
+    within_limit(of_program.len())?;
     for source in taken.iter().filter(|source| !is_program(source) && !source.reason.is_for_device()) {
         let fits = |gpu: &&Target| source.offload.images.iter().any(|image| image.distance_to(gpu).is_some());
         let serves = |image: &Image| {
@@ -66,6 +69,7 @@ pub fn choose(taken: &[Source], wanted: &[String]) -> Result<Vec<Target>> {
         targets.retain(|target| target.family() != Some(family));
         targets.extend(chosen);
     }
+    within_limit(targets.len())?;
     let combined: Vec<Target> = targets
         .iter()
         .flat_map(|a| targets.iter().filter_map(|b| a.with_features_of(b).filter(|_| a.triple == b.triple)))
@@ -74,6 +78,7 @@ pub fn choose(taken: &[Source], wanted: &[String]) -> Result<Vec<Target>> {
     // LLVM orders the images of a fat binary by descending name.
     targets.sort_by(|a, b| b.cmp(a));
     targets.dedup();
+    within_limit(targets.len())?;
     Ok(targets
         .iter()
         .filter(|target| !targets.iter().any(|other| other.supersedes(target)))
@@ -81,9 +86,15 @@ pub fn choose(taken: &[Source], wanted: &[String]) -> Result<Vec<Target>> {
         .collect())
 }
 
+fn within_limit(count: usize) -> Result<()> {
+    ensure!(count <= MAX_TARGETS, "the inputs are for {count} different GPUs; the limit is {MAX_TARGETS}");
+    Ok(())
+}
+
 fn check(source: &Source) -> Result<()> {
     let origin = &source.part.origin;
     for Image { target, kind, .. } in &source.offload.images {
+        target.check_spelling().with_context(|| origin.to_string())?;
         match kind {
             OffloadKind::Unknown(number) => {
                 bail!("{origin}: the image for {target} has unknown offload kind {number}")

@@ -13,7 +13,7 @@ use super::{Corrections, Reason};
 use crate::args::linker::LinkLine;
 use crate::format::symbols::{self, State, Symbol};
 use crate::format::{Format, elf};
-use crate::input::load::{Element, Inputs, ObjectId};
+use crate::input::inputs::{Element, Inputs, ObjectId};
 use crate::sys::parallel;
 use crate::toolchain::linker::Flavor;
 

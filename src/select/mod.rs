@@ -13,11 +13,11 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use crate::input::image::Image;
-use crate::input::load::{Inputs, ObjectId};
+use crate::input::inputs::{Inputs, ObjectId};
+use crate::input::part::Part;
 use crate::input::request::Request;
 use crate::input::scan::Offload;
-use crate::input::walk::Part;
-use crate::target::{OffloadKind, Target};
+use crate::target::{Family, OffloadKind, Target};
 
 /// Why an object is in the link.
 #[derive(Clone, Copy, Debug)]
@@ -69,6 +69,20 @@ pub struct Selection<'a> {
     pub groups: Vec<Group<'a>>,
     /// Kernels that the program will lack.
     pub warnings: Vec<String>,
+}
+
+impl Selection<'_> {
+    pub fn has_sycl(&self) -> bool {
+        let is_sycl = |group: &Group| {
+            group.kinds.contains(&OffloadKind::Sycl) || group.target.family() == Some(Family::Spirv)
+        };
+        self.groups.iter().any(is_sycl)
+    }
+
+    /// The images are in scratch files once as they are extracted, and once linked.
+    pub fn scratch_size(&self) -> u64 {
+        2 * self.taken.iter().map(|source| source.part.data.len() as u64).sum::<u64>()
+    }
 }
 
 impl Reason<'_> {

@@ -1,7 +1,10 @@
 //! Files, processes and threads.
 
+pub mod changes;
 pub mod cleanup;
+mod descendants;
 pub mod file;
+pub mod output;
 pub mod parallel;
 pub mod process;
 pub mod progress;

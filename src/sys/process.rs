@@ -88,7 +88,7 @@ impl Command {
     pub fn capture(&self, temp: Option<&Path>) -> Result<(ExitStatus, Vec<u8>)> {
         let mut log = File::from(memfd_create("log", MemfdFlags::CLOEXEC)?);
         let status = self.start(|command| {
-            command.process_group(0).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
+            command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
             cleanup::run_child(command.envs(temp.map(|temp| ("TMPDIR", temp))))
         })?;
         let mut output: Vec<u8> = Vec::new();
@@ -99,6 +99,7 @@ impl Command {
 
     /// Becomes the command. Returns only if it could not start.
     pub fn exec(&self) -> Error {
+        cleanup::yield_to_signal();
         let Err(error) = self.start(|command| Err::<std::convert::Infallible, _>(command.exec()));
         error
     }

@@ -1,17 +1,20 @@
 //! A private folder for a link's intermediate files.
 
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::fs::{self, DirBuilder, DirEntry, File};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use rustix::fs::{Access, StatVfs};
-use tempfile::TempDir;
+use rustix::fs::{Access, FlockOperation, StatVfs};
+use rustix::process::geteuid;
 
 use super::cleanup::Guard;
 use crate::origin::printable_path;
 
 const MEMORY: &str = "/dev/shm";
+const PREFIX: &str = "fatlink-";
+/// Made once the folder is locked. No folder without it is taken for abandoned.
+const MARK: &str = ".fatlink-scratch";
 
 /// Memory is quicker than any disk, but it is shared with the tools and with other links, and
 /// cannot be taken back as a disk's cache can. So it gets only what it will hardly notice.
@@ -26,28 +29,53 @@ fn fits_in_memory(size: u64) -> bool {
 
 /// Removed when dropped, or when a signal ends the program.
 pub struct Scratch {
-    folder: TempDir,
+    path: PathBuf,
     _guard: Guard,
+    /// Shows other links that the folder is in use, for as long as we live.
+    _lock: Option<File>,
 }
 
 impl Scratch {
     /// `size` is roughly how many bytes it will hold.
     pub fn new(size: u64) -> Result<Scratch> {
         let parent = if fits_in_memory(size) { MEMORY.into() } else { std::env::temp_dir() };
-        let mut builder = tempfile::Builder::new();
-        builder.prefix("fatlink-").permissions(Permissions::from_mode(0o700));
-        // Canonical, since linkers tidy the paths that they write into dependency files.
-        let (folder, guard) =
-            Guard::create(|| builder.tempdir_in(parent.canonicalize()?)).with_context(|| {
-                format!(
-                    "cannot make a temporary folder in {} (set TMPDIR to choose another)",
-                    printable_path(&parent)
-                )
-            })?;
-        Ok(Scratch { folder, _guard: guard })
+        let create = || {
+            // Canonical, since linkers tidy the paths that they write into dependency files.
+            let parent = parent.canonicalize()?;
+            let private = |path: &Path| DirBuilder::new().mode(0o700).create(path);
+            let ((), path) = tempfile::Builder::new().prefix(PREFIX).make_in(parent, private)?.keep()?;
+            Ok((path.clone(), path))
+        };
+        let (path, guard) = Guard::create(create).with_context(|| {
+            format!(
+                "cannot make a temporary folder in {} (set TMPDIR to choose another)",
+                printable_path(&parent)
+            )
+        })?;
+        let lock = lock(&path).filter(|_| File::create(path.join(MARK)).is_ok());
+        Ok(Scratch { path, _guard: guard, _lock: lock })
     }
 
     pub fn path(&self) -> &Path {
-        self.folder.path()
+        &self.path
+    }
+}
+
+fn lock(folder: &Path) -> Option<File> {
+    let folder = File::open(folder).ok()?;
+    rustix::fs::flock(&folder, FlockOperation::NonBlockingLockExclusive).ok().map(|()| folder)
+}
+
+/// Frees the memory that the folders of killed links hold. The system sees to those on disk.
+pub fn remove_abandoned() {
+    let is_ours = |entry: &DirEntry| {
+        entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())
+            && entry.metadata().is_ok_and(|found| found.is_dir() && found.uid() == geteuid().as_raw())
+            && entry.path().join(MARK).exists()
+    };
+    for entry in fs::read_dir(MEMORY).into_iter().flatten().flatten().filter(is_ours) {
+        if let Some(_unused) = lock(&entry.path()) {
+            let _ = fs::remove_dir_all(entry.path());
+        }
     }
 }

@@ -12,17 +12,19 @@ use object::elf::SHF_EXCLUDE;
 use super::export;
 use super::packing::{self, ReleaseOption};
 use crate::args::image::ImageSpec;
+use crate::args::llvm_style;
 use crate::bytes::{Bytes, Rope};
 use crate::format::elf::Editor;
 use crate::format::{Format, package};
 use crate::origin::printable_path;
 use crate::sys::file;
+use crate::sys::output;
 use crate::target::{Family, OffloadKind};
 
 /// Puts device images into an ELF object, in the section where offload linkers look for them.
 #[derive(Parser)]
 #[command(name = "fatlink-embed", version, args_override_self = true, after_help = EXAMPLES)]
-struct Arguments {
+pub struct Arguments {
     /// The host object, from any compiler; - is standard input
     #[arg(required_unless_present = "export_kernels")]
     object: Option<PathBuf>,
@@ -55,7 +57,7 @@ Examples:
   fatlink-embed --export-kernels --package k.pkg -o kernels.o --header kernels.h";
 
 pub fn run(args: impl Iterator<Item = OsString>) -> Result<u8> {
-    let arguments: Arguments = super::parse_llvm_style(args)?;
+    let arguments: Arguments = llvm_style::parse(args)?;
     let packages = packages(&arguments)?;
     ensure!(arguments.remove || !packages.is_empty(), "nothing to do: give --package, --image or --remove");
     let Some(path) = &arguments.object else {
@@ -66,7 +68,7 @@ pub fn run(args: impl Iterator<Item = OsString>) -> Result<u8> {
     let object = file::read_or_stdin(path)?;
     let edited =
         edit(&object, packages, arguments.remove).with_context(|| printable_path(path).to_string())?;
-    file::replace(arguments.output.as_ref().unwrap_or(path), &edited)?;
+    output::deliver([(arguments.output.as_ref().unwrap_or(path), edited)])?;
     Ok(0)
 }
 
@@ -109,7 +111,7 @@ fn early_form(text: &OsStr) -> Option<ImageSpec> {
     })
 }
 
-fn edit(object: &Bytes, packages: Rope, remove: bool) -> Result<Rope> {
+pub fn edit(object: &Bytes, packages: Rope, remove: bool) -> Result<Rope> {
     let format = Format::of(object);
     ensure!(format == Format::Elf, "this is {format} data, and only an ELF host object can be edited");
     let mut editor = Editor::new(object)?;

@@ -10,12 +10,11 @@ use crate::bytes::Rope;
 use crate::format::demangle::demangle;
 use crate::format::fatbin::{self, Compression};
 use crate::format::package::{self, Entry};
-use crate::format::symbols::Symbol;
-use crate::format::{Format, cubin, elf, ptx, symbols};
+use crate::format::{Format, cubin, ptx};
 use crate::input::host::Host;
 use crate::origin::Printable;
 use crate::register::{Cpu, Payload, Registration, Runtime};
-use crate::sys::file;
+use crate::sys::output;
 use crate::target::Sm;
 
 #[derive(clap::Args)]
@@ -40,32 +39,17 @@ pub fn run(arguments: &Arguments, packages: &Rope, output: &Path) -> Result<()> 
     let cpu = Host::of_triple(triple).and_then(|host| Cpu::of_machine(host.machine));
     let cpu = cpu.with_context(|| format!("cannot make an object for {}", Printable(triple.as_bytes())))?;
 
-    // That of CUDA 12, which every driver reads.
-    let compression = Compression::toolkit_default(12);
     let mut entries: Vec<Rope> = Vec::new();
     let mut seen: Vec<(Format, Sm)> = Vec::new();
     let mut kernels: BTreeSet<Vec<u8>> = BTreeSet::new();
     for Entry { image, .. } in package::read(&packages.to_vec().into())? {
         let format = Format::of(&image);
-        let (sm, found) = match format {
-            Format::Cubin => (cubin::arch(&image)?, cubin::kernels(&image)?),
-            Format::Ptx => (ptx::target(&image).context("the PTX has no .target")?, ptx::kernels(&image)),
-            _ => bail!("only cubins and PTX can be exported, and an image is {format} data"),
-        };
-        ensure!(
-            format == Format::Ptx || elf::is_linked(&image),
-            "the cubin for {sm} is relocatable; link it first, with nvlink"
-        );
+        let (sm, entry) = fatbin::finished_entry(&image, Compression::FOR_ANY_DRIVER)?;
+        let found = if format == Format::Ptx { ptx::kernels(&image) } else { cubin::kernels(&image)? };
         ensure!(
             !seen.contains(&(format, sm)),
             "there are two {format} images for {sm}, and CUDA loads only one; make an object of each"
         );
-        let is_missing = |symbol: &&Symbol| {
-            format == Format::Ptx && !symbol.is_definition() && !cubin::comes_from_driver(symbol.name)
-        };
-        if let Some(symbol) = symbols::read(&image)?.iter().find(is_missing) {
-            bail!("the PTX for {sm} needs {} from another module; link it first", demangle(symbol.name));
-        }
         let found: BTreeSet<Vec<u8>> = found.into_iter().map(|kernel| kernel.name).collect();
         if let (Some((_, first)), Some(name)) = (seen.first(), found.symmetric_difference(&kernels).next()) {
             bail!(
@@ -75,11 +59,7 @@ pub fn run(arguments: &Arguments, packages: &Rope, output: &Path) -> Result<()> 
         }
         seen.push((format, sm));
         kernels = found;
-        entries.push(if format == Format::Ptx {
-            fatbin::ptx_entry(&image, compression.codec)?
-        } else {
-            fatbin::cubin_entry(&image, sm, compression)?
-        });
+        entries.push(entry);
     }
     ensure!(!kernels.is_empty(), "the images hold no kernel");
 
@@ -93,10 +73,8 @@ pub fn run(arguments: &Arguments, packages: &Rope, output: &Path) -> Result<()> 
         symbols.iter().map(|(symbol, kernel)| (symbol.clone().into_bytes(), kernel.clone())).collect();
     let registration = Registration { kernels, ..Registration::new(Runtime::Cuda, cpu) };
     let object = registration.object(Payload { data: fatbin::container(entries), images: Vec::new() })?;
-    if let Some(path) = &arguments.header {
-        file::replace(path, &header(&symbols).into_bytes().into())?;
-    }
-    file::replace(output, &object)
+    let header = arguments.header.as_deref().map(|path| (path, header(&symbols).into_bytes().into()));
+    output::deliver(header.into_iter().chain([(output, object)]))
 }
 
 /// PTX allows `$` and `%` in names, and C does not.

@@ -6,12 +6,12 @@ use anyhow::Result;
 use clap::Parser;
 
 use super::inspect::{check, diff, extract, ls, prune, size};
-use super::{cache, shims};
+use super::{cache, manuals, shims};
 
 /// Sets up and inspects GPU offload builds.
 #[derive(Parser)]
-#[command(name = "fatlink", version)]
-enum Arguments {
+#[command(name = "fatlink", version, after_help = EXAMPLES)]
+pub enum Arguments {
     /// Print a folder of links that makes a compiler use fatlink, creating it if needed
     #[command(after_help = "Example:\n  clang -B\"$(fatlink shims)\" -fopenmp --offload-arch=sm_90 main.c")]
     Shims(shims::Arguments),
@@ -44,12 +44,23 @@ enum Arguments {
     /// Show or clear the cache of device links
     #[command(after_help = "Example:\n  FATLINK_CACHE=~/.cache/fatlink/links fatlink cache --clear")]
     Cache(cache::Arguments),
+
+    /// Install the manual pages of all four programs, and completions for bash, zsh and fish
+    #[command(after_help = "Example:\n  fatlink manuals ~/.local/share")]
+    Manuals(manuals::Arguments),
 }
+
+const EXAMPLES: &str = "\
+Examples:
+  clang -B\"$(fatlink shims)\" -fopenmp --offload-arch=sm_90 main.c -o app
+  fatlink ls --kernels app
+  fatlink check app --gpu sm_90";
 
 pub fn run(args: impl Iterator<Item = OsString>) -> Result<u8> {
     match Arguments::parse_from(args) {
         Arguments::Shims(arguments) => shims::run(arguments),
         Arguments::Cache(arguments) => cache::run(arguments),
+        Arguments::Manuals(arguments) => manuals::run(arguments),
         Arguments::Ls(arguments) => ls::run(arguments),
         Arguments::Extract(arguments) => extract::run(arguments),
         Arguments::Size(arguments) => size::run(arguments),

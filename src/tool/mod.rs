@@ -1,59 +1,91 @@
-//! The programs. Each file in `src/bin` only calls one of these.
+//! The programs. Each file in `src/bin` only starts one of these.
 
 mod cache;
-pub mod embed;
+pub(crate) mod embed;
 mod export;
-pub mod fatlink;
+mod fatlink;
+mod handover;
 mod inspect;
-pub mod link;
-pub mod pack;
+mod link;
+mod link_help;
+mod manuals;
+mod pack;
 mod packing;
 mod shims;
 
-use std::ffi::OsString;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::process::ExitCode;
 
-use crate::args::{os_string, response};
-use crate::sys::report;
+use anyhow::{Context, Error, Result};
+use clap::CommandFactory;
 
-/// Turns a program's result into its exit status, with an error on one line.
-pub fn conclude(program: &str, result: anyhow::Result<u8>) -> ExitCode {
-    match result {
-        Ok(code) => ExitCode::from(code),
-        // The reader has seen all that it wanted, as with `| head`.
-        Err(error)
-            if error
-                .downcast_ref()
-                .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::from(141)
+use crate::sys::{changes, cleanup, report};
+use crate::toolchain::WRAPPER_PROGRAM;
+
+#[doc(hidden)]
+#[derive(Clone, Copy)]
+pub enum Program {
+    Fatlink,
+    Pack,
+    Embed,
+    Link,
+}
+
+impl Program {
+    const ALL: [Program; 4] = [Program::Fatlink, Program::Pack, Program::Embed, Program::Link];
+
+    const fn name(self) -> &'static str {
+        match self {
+            Program::Fatlink => "fatlink",
+            Program::Pack => "fatlink-pack",
+            Program::Embed => "fatlink-embed",
+            Program::Link => WRAPPER_PROGRAM,
         }
-        Err(error) => {
-            if let Some(usage) = error.downcast_ref::<clap::Error>() {
-                let _ = usage.print();
-                return ExitCode::from(u8::from(usage.use_stderr()));
-            }
-            report::message(program, "error", format_args!("{error:#}"));
-            ExitCode::FAILURE
+    }
+
+    fn command(self) -> clap::Command {
+        match self {
+            Program::Fatlink => fatlink::Arguments::command(),
+            Program::Pack => pack::Arguments::command(),
+            Program::Embed => embed::Arguments::command(),
+            Program::Link => link_help::command(),
         }
+    }
+
+    pub fn main(self) -> ExitCode {
+        let result = self.run();
+        cleanup::yield_to_signal();
+        ExitCode::from(result.unwrap_or_else(|error| self.fail(error)))
+    }
+
+    fn run(self) -> Result<u8> {
+        cleanup::watch_signals(self.name()).context("cannot watch for signals")?;
+        changes::start_watching();
+        let args = std::env::args_os();
+        match self {
+            Program::Fatlink => fatlink::run(args),
+            Program::Pack => pack::run(args),
+            Program::Embed => embed::run(args),
+            Program::Link => link::run(args),
+        }
+    }
+
+    /// Says what went wrong, and returns the exit status.
+    fn fail(self, error: Error) -> u8 {
+        if is_closed_pipe(&error) {
+            return 141;
+        }
+        if let Some(usage) = error.downcast_ref::<clap::Error>() {
+            let _ = usage.print();
+            return usage.use_stderr().into();
+        }
+        // An input that has changed is the likely cause of any other error.
+        report::error(self.name(), &changes::verify().err().unwrap_or(error));
+        1
     }
 }
 
-/// Parses as LLVM's tools do: with response files, and with one dash or two before a long option.
-fn parse_llvm_style<T: clap::Parser>(args: impl Iterator<Item = OsString>) -> anyhow::Result<T> {
-    let command = T::command();
-    let long_names: Vec<&str> =
-        command.get_arguments().filter_map(clap::Arg::get_long).chain(["help", "version"]).collect();
-    let mut args = response::expand(args.collect())?;
-    for arg in &mut args {
-        let name = arg.as_bytes().split(|&byte| byte == b'=').next().unwrap_or_default();
-        if name.strip_prefix(b"-").is_some_and(|name| long_names.iter().any(|long| long.as_bytes() == name)) {
-            *arg = os_string(&[b"-", arg.as_bytes()].concat());
-        } else if name == b"--o" {
-            *arg = os_string(&arg.as_bytes()[1..]);
-        }
-    }
-    Ok(T::try_parse_from(args)?)
+/// The reader has seen all that it wanted, as with `| head`.
+fn is_closed_pipe(error: &Error) -> bool {
+    error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe)
 }

@@ -1,6 +1,6 @@
 //! `fatlink-pack`: packs device images, and extracts them again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -10,16 +10,20 @@ use clap::Parser;
 
 use super::packing::{self, ReleaseOption};
 use crate::args::image::ImageSpec;
+use crate::args::llvm_style;
+use crate::bytes::Rope;
 use crate::format::archive::{self, NewMember};
 use crate::format::symbols::{self, Symbol};
-use crate::input::walk::{self, Image, Part};
+use crate::input::carrier::{self, Image};
+use crate::input::part::Part;
 use crate::origin::{Origin, name_some, printable_path};
 use crate::sys::file::{self, name_part};
+use crate::sys::output;
 
 /// Packs device images into an offload package, or extracts them from a file that holds some.
 #[derive(Parser)]
 #[command(name = "fatlink-pack", version, args_override_self = true, after_help = EXAMPLES)]
-struct Arguments {
+pub struct Arguments {
     /// Extract from this package, object, program, archive or bitcode file; - is standard input
     input: Option<PathBuf>,
     /// Pack into this file; - is standard output
@@ -43,7 +47,7 @@ Examples:
   fatlink-pack libk.a --image=        # extracts every image";
 
 pub fn run(args: impl Iterator<Item = OsString>) -> Result<u8> {
-    let arguments: Arguments = super::parse_llvm_style(args)?;
+    let arguments: Arguments = llvm_style::parse(args)?;
     let specs: Vec<ImageSpec> =
         arguments.images.iter().map(|text| ImageSpec::parse(text)).collect::<Result<_>>()?;
     match (&arguments.input, &arguments.output) {
@@ -61,7 +65,7 @@ pub fn run(args: impl Iterator<Item = OsString>) -> Result<u8> {
                 "nothing to pack into {}: give at least one --image",
                 printable_path(output)
             );
-            file::replace(output, &packing::pack(&specs, &arguments.release)?)?;
+            output::deliver([(output, packing::pack(&specs, &arguments.release)?)])?;
         }
         (Some(input), None) => {
             ensure!(
@@ -79,11 +83,12 @@ type Found = (Origin, Image);
 
 /// Settles every output first, so that a filter that is wrong leaves nothing written.
 fn extract(input: &Path, specs: &[ImageSpec], as_archive: bool) -> Result<()> {
-    let found = walk::images(&Part::new(input, file::read_or_stdin(input)?))?;
+    let found = carrier::images(&Part::new(input, file::read_or_stdin(input)?))?;
     let name = printable_path(input);
     ensure!(!found.is_empty(), "{name} holds no packaged device image");
 
     let mut outputs: BTreeMap<PathBuf, Vec<&Found>> = BTreeMap::new();
+    let mut routed: BTreeSet<(PathBuf, *const Found)> = BTreeSet::new();
     for spec in specs {
         let matches: Vec<&Found> = found.iter().filter(|(_, image)| is_match(spec, image)).collect();
         ensure!(
@@ -100,10 +105,8 @@ fn extract(input: &Path, specs: &[ImageSpec], as_archive: bool) -> Result<()> {
                 spec.files.clone()
             };
             for path in paths {
-                let images = outputs.entry(path).or_default();
-                if !images.iter().any(|&earlier| std::ptr::eq(earlier, matched)) {
-                    images.push(matched);
-                }
+                let images = outputs.entry(path.clone()).or_default();
+                images.extend(routed.insert((path, std::ptr::from_ref(matched))).then_some(matched));
             }
         }
     }
@@ -114,15 +117,11 @@ fn extract(input: &Path, specs: &[ImageSpec], as_archive: bool) -> Result<()> {
         );
     }
 
-    for (path, images) in outputs {
-        let contents = if as_archive {
-            archive::write(&members(&images))?
-        } else {
-            images[0].1.entry.image.clone().into()
-        };
-        file::replace(&path, &contents)?;
-    }
-    Ok(())
+    let contents = |images: &[&Found]| {
+        if as_archive { archive::write(&members(images)) } else { Ok(images[0].1.entry.image.clone().into()) }
+    };
+    let contents: Vec<Rope> = outputs.values().map(|images| contents(images)).collect::<Result<_>>()?;
+    output::deliver(outputs.keys().zip(contents))
 }
 
 fn is_match(spec: &ImageSpec, image: &Image) -> bool {

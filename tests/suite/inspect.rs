@@ -316,7 +316,7 @@ fn false_sizes_are_refused_before_memory_is_taken() {
     for (offset, bytes, message) in [
         (72, r"\0\0\0\0\0\1", "the limit is 4 GiB"),
         (72, r"\0\0\0\x70", "do not hold the declared"),
-        (24, r"\xff\xff\xff\xff", "entry 1: payload"),
+        (24, r"\xff\xff\xff\xff", "entry 1 at offset 16: payload"),
         (20, r"\0", "header size is 0"),
     ] {
         for fatbin in ["12.9", "13.2"] {

@@ -5,6 +5,7 @@ mod stream;
 
 use anyhow::{Context, Result, ensure};
 
+use super::budget::Budget;
 use super::fields::Fields;
 use crate::target::Release;
 pub use module::Module;
@@ -57,8 +58,8 @@ impl<'a> Bitcode<'a> {
             let (offset, size) = (header.u32(8, "bitcode offset")?, header.u32(12, "bitcode size")?);
             data = header.slice(offset.into(), size.into(), "wrapped bitcode")?;
         }
-        let blocks =
-            stream::top_level(data.strip_prefix(&MAGIC).context("not LLVM bitcode")?).context(DAMAGED)?;
+        ensure!(data.starts_with(&MAGIC), "{DAMAGED}: no magic number at offset 0");
+        let blocks = stream::top_level(data, MAGIC.len()).context(DAMAGED)?;
         ensure!(blocks.iter().any(|block| block.id == MODULE_BLOCK), "{DAMAGED}: it holds no module");
         Ok(Bitcode { blocks })
     }
@@ -95,12 +96,13 @@ impl<'a> Bitcode<'a> {
             );
         };
         let (table, strings) = (Fields(table.blob()), Fields(strings.blob()));
+        let mut budget = Budget::for_text(strings.0, "the symbol names");
         let (offset, count) = (table.u32(28, "symbol offset")?, table.u32(32, "symbol count")?);
         table
             .records(offset.into(), count.into(), 24, "bitcode symbol table")?
             .map(|row| {
                 let (offset, size) = (row.u32(0, "name offset")?, row.u32(4, "name size")?);
-                let name = strings.slice(offset.into(), size.into(), "symbol name")?;
+                let name = budget.spend(strings.slice(offset.into(), size.into(), "symbol name")?)?;
                 Ok(Symbol { name, flags: row.u32(20, "symbol flags")? })
             })
             .collect()

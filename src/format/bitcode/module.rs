@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 
 use super::stream::{Block, BlockInfo, Item, Subblock};
+use crate::format::budget::Budget;
 use crate::format::package;
 
 const CONSTANTS_BLOCK: u64 = 11;
@@ -30,6 +31,7 @@ pub(super) fn read(module: &Subblock) -> Result<Module> {
     let mut info = BlockInfo::default();
     let mut block = module.enter(&info);
     let mut found = Module::default();
+    let mut budget = Budget::for_pieces(module.body, "the section names");
     let mut package_section: Option<u64> = None;
     // Globals and then constants are numbered in order; a variable names its initializer so.
     let mut next_value: u64 = 0;
@@ -41,6 +43,7 @@ pub(super) fn read(module: &Subblock) -> Result<Module> {
                 if name == package::SECTION.as_bytes() {
                     package_section = Some(found.section_names.len() as u64 + 1);
                 }
+                budget.spend(&name)?;
                 found.section_names.push(name);
             }
             Item::Record(record) if matches!(record.code, VARIABLE | FUNCTION | ALIAS | IFUNC) => {

@@ -165,7 +165,9 @@ impl<'a> Record<'a> {
 pub struct Subblock<'a> {
     pub id: u64,
     id_width: u32,
-    body: &'a [u8],
+    pub body: &'a [u8],
+    /// Where the body starts in the file.
+    offset: usize,
 }
 
 pub enum Item<'a> {
@@ -174,6 +176,7 @@ pub enum Item<'a> {
 }
 
 pub struct Block<'a> {
+    offset: usize,
     bits: Bits<'a>,
     id_width: u32,
     abbreviations: Vec<Abbreviation>,
@@ -186,6 +189,7 @@ impl<'a> Subblock<'a> {
 
     pub fn enter(&self, info: &BlockInfo) -> Block<'a> {
         Block {
+            offset: self.offset,
             bits: Bits { data: self.body, position: 0 },
             id_width: self.id_width,
             abbreviations: info.0.get(&self.id).cloned().unwrap_or_default(),
@@ -225,15 +229,18 @@ impl<'a> Subblock<'a> {
     }
 }
 
-/// The blocks at the top of a stream, which starts after the magic number.
-pub fn top_level(data: &[u8]) -> Result<Vec<Subblock<'_>>> {
-    let mut top = Block { bits: Bits { data, position: 0 }, id_width: 2, abbreviations: Vec::new() };
+/// The blocks at the top of the stream that starts at `start`.
+pub fn top_level(data: &[u8], start: usize) -> Result<Vec<Subblock<'_>>> {
+    let mut top =
+        Block { offset: 0, bits: Bits { data, position: 8 * start }, id_width: 2, abbreviations: Vec::new() };
     let mut blocks = Vec::new();
     // Archivers and wrappers may leave a little padding, too short to be a block.
     while top.bits.remaining() > 64 {
         match top.next()? {
             Some(Item::Block(block)) => blocks.push(block),
-            Some(Item::Record(_)) => bail!("a record stands outside any block"),
+            Some(Item::Record(_)) => {
+                bail!("the record before offset {} stands outside any block", top.place())
+            }
             None => break,
         }
     }
@@ -241,7 +248,16 @@ pub fn top_level(data: &[u8]) -> Result<Vec<Subblock<'_>>> {
 }
 
 impl<'a> Block<'a> {
+    fn place(&self) -> usize {
+        self.offset + self.bits.position / 8
+    }
+
     pub fn next(&mut self) -> Result<Option<Item<'a>>> {
+        let start = self.place();
+        self.read_item().with_context(|| format!("item at offset {start}"))
+    }
+
+    fn read_item(&mut self) -> Result<Option<Item<'a>>> {
         loop {
             match self.bits.fixed(self.id_width)? {
                 0 => return Ok(None),
@@ -263,8 +279,9 @@ impl<'a> Block<'a> {
         ensure!((2..=32).contains(&id_width), "block {id} has IDs {id_width} bits wide");
         self.bits.align();
         let words = self.bits.fixed(32)?;
+        let offset = self.place();
         let body = self.bits.aligned_bytes(words * 4).with_context(|| format!("block {id} is cut short"))?;
-        Ok(Subblock { id, id_width: id_width as u32, body })
+        Ok(Subblock { id, id_width: id_width as u32, body, offset })
     }
 
     fn plain_record(&mut self) -> Result<Record<'a>> {

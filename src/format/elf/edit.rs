@@ -25,13 +25,11 @@ impl<'a> Editor<'a> {
         let elf = Elf::parse(data)?;
         ensure!(elf.is_relocatable(), "not a relocatable object: it has already been linked");
         ensure!(!elf.names.is_empty(), "the object has no section name table");
-        let contents: Vec<Rope> = elf
-            .sections
-            .iter()
-            .map(|section| Ok(data.share(elf.contents(section)?).into()))
-            .collect::<Result<_>>()?;
-        let total: u64 = contents.iter().map(Rope::len).sum();
-        ensure!(total <= data.len() as u64, "damaged ELF file: its sections overlap");
+        ensure!(elf.sections[0].kind == elf::SHT_NULL, "damaged ELF file: the type of section 0 is not NULL");
+        let contents: Vec<Rope> = {
+            let mut read = elf.reader();
+            elf.sections.iter().map(|section| Ok(data.share(read(section)?).into())).collect::<Result<_>>()?
+        };
         Ok(Editor { elf, contents, uses_gnu_extensions: false })
     }
 

@@ -3,14 +3,15 @@
 mod edit;
 mod symbols;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use object::elf::{self, FileFlags, FileType, Machine, SectionFlags, SectionType};
 use object::read::elf::{FileHeader, SectionHeader};
 use object::{Endianness, FileKind};
 
+use super::budget::Budget;
 use super::fields::Fields;
 pub use edit::Editor;
-pub use symbols::{Move, Symbol};
+pub use symbols::Move;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Section {
@@ -45,7 +46,6 @@ pub struct Elf<'a> {
     is_64: bool,
     endian: Endianness,
     pub file_type: FileType,
-    pub machine: Machine,
     pub flags: FileFlags,
     pub abi_version: u8,
     pub sections: Vec<Section>,
@@ -63,8 +63,17 @@ impl<'a> Elf<'a> {
     }
 
     fn parse_class<Header: FileHeader<Endian = Endianness>>(data: &'a [u8]) -> Result<Elf<'a>> {
-        let header = Header::parse(data)?;
+        Fields(data).slice(0, size_of::<Header>() as u64, "file header")?;
+        let header = Header::parse(data).context("identification at offset 0")?;
         let endian = header.endian()?;
+        let table_offset: u64 = header.e_shoff(endian).into();
+        let table = header.section_headers(endian, data).with_context(|| {
+            let (rows, size) = (header.e_shnum(endian), header.e_shentsize(endian));
+            format!(
+                "section table ({rows} rows of {size} bytes at offset {table_offset}) in {} bytes",
+                data.len()
+            )
+        })?;
         let widen = |section: &Header::SectionHeader| Section {
             name: section.sh_name(endian),
             kind: section.sh_type(endian),
@@ -82,17 +91,20 @@ impl<'a> Elf<'a> {
             is_64: header.is_type_64(),
             endian,
             file_type: header.e_type(endian),
-            machine: header.e_machine(endian),
             flags: header.e_flags(endian),
             abi_version: header.e_ident().abi_version,
-            sections: header.section_headers(endian, data)?.iter().map(widen).collect(),
+            sections: table.iter().map(widen).collect(),
             names_index: 0,
             names: &[],
         };
         if !file.sections.is_empty() {
-            file.names_index = header.shstrndx(endian, data)? as usize;
-            let names = file.sections.get(file.names_index).context("the section name table is missing")?;
-            file.names = file.contents(names)?;
+            file.names_index = header.shstrndx(endian, data).map_or(usize::MAX, |index| index as usize);
+            ensure!(
+                file.names_index < table.len(),
+                "the section table at offset {table_offset} has no row {} for the section names",
+                header.e_shstrndx(endian).0
+            );
+            file.names = file.contents(&file.sections[file.names_index]).context("section names")?;
         }
         Ok(file)
     }
@@ -106,13 +118,24 @@ impl<'a> Elf<'a> {
         stored.strip_prefix(name.as_bytes()).is_some_and(|rest| rest.first() == Some(&0))
     }
 
-    /// Empty if the name is damaged.
     pub fn name_starts_with(&self, section: &Section, prefix: &[u8]) -> bool {
         self.names.get(section.name as usize..).is_some_and(|name| name.starts_with(prefix))
     }
 
-    pub fn name_of(&self, section: &Section) -> &'a [u8] {
-        Fields(self.names).string(section.name.into(), "section name").unwrap_or_default()
+    /// Every section with its name, which is empty if it is damaged.
+    pub fn named_sections(&self) -> Result<Vec<(&'a [u8], &Section)>> {
+        let mut budget = Budget::for_text(self.data, "the section names");
+        let name_of = |section: &Section| {
+            let rest = self.names.get(section.name as usize..).unwrap_or_default();
+            &rest[..memchr::memchr(0, rest).unwrap_or(rest.len())]
+        };
+        self.sections.iter().map(|section| Ok((budget.spend(name_of(section))?, section))).collect()
+    }
+
+    /// Reads sections one after another, and refuses them once they must overlap.
+    pub fn reader(&self) -> impl FnMut(&Section) -> Result<&'a [u8]> {
+        let mut budget = Budget::for_pieces(self.data, "the sections");
+        move |section| budget.spend(self.contents(section)?)
     }
 
     pub fn section_named(&self, name: &str) -> Option<&Section> {

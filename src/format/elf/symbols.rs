@@ -9,6 +9,7 @@ use object::{Endianness, pod};
 
 use super::{Editor, Elf, Section};
 use crate::bytes::Rope;
+use crate::format::budget::Budget;
 use crate::format::fields::Fields;
 
 type RawSymbol = Sym64<Endianness>;
@@ -30,9 +31,10 @@ impl<'a> Elf<'a> {
         };
         let names = self.sections.get(table.link as usize).context("the symbols' names are missing")?;
         let names = Fields(self.contents(names)?);
+        let mut budget = Budget::for_text(self.data, "the symbol names");
         let widen = |symbol: &RawSymbol| {
             Ok(Symbol {
-                name: names.string(symbol.st_name(self.endian).into(), "symbol name")?,
+                name: budget.spend(names.string(symbol.st_name(self.endian).into(), "symbol name")?)?,
                 size: symbol.st_size(self.endian),
                 is_defined_function: symbol.st_type() == elf::STT_FUNC && !symbol.is_undefined(self.endian),
                 other: symbol.st_other().0,
@@ -62,13 +64,17 @@ pub struct Move {
 
 impl Editor<'_> {
     /// Gives a section new contents. What pointed to either end of a piece follows it, and
-    /// anything else that points into the section is an error.
+    /// anything else that points into the section is an error. `moves` are in order.
     pub fn rearrange(&mut self, index: usize, contents: Rope, moves: &[Move]) -> Result<()> {
         let (old_size, new_size) = (self.elf.sections[index].size, contents.len());
         *self.contents_mut(index) = contents;
-        let start_of =
-            |old: u64| moves.iter().find(|piece| piece.from.start == old).map(|piece| piece.to.start);
-        let end_of = |old: u64| moves.iter().find(|piece| piece.from.end == old).map(|piece| piece.to.end);
+        let first_from = |old: u64| moves.partition_point(|piece| piece.from.start < old);
+        let last_before = |old: u64| moves[..first_from(old)].last();
+        let start_of = |old: u64| {
+            moves.get(first_from(old)).filter(|piece| piece.from.start == old).map(|piece| piece.to.start)
+        };
+        let end_of =
+            |old: u64| last_before(old).filter(|piece| piece.from.end == old).map(|piece| piece.to.end);
         let moved = |old: u64, found: Option<u64>| {
             let at_edge = [(0, 0), (old_size, new_size)].into_iter().find(|&(edge, _)| edge == old);
             found
@@ -102,7 +108,7 @@ impl Editor<'_> {
                 symbol.st_value.set(endian, start);
                 if size > 0 {
                     // Some compilers count a final NUL, or padding, as part of the container.
-                    let last = moves.iter().rfind(|piece| piece.from.start < end);
+                    let last = last_before(end);
                     symbol.st_size.set(endian, last.map_or(0, |piece| piece.to.end.saturating_sub(start)));
                 }
             }

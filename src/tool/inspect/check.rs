@@ -11,6 +11,7 @@ use crate::format::demangle::demangle;
 use crate::inspect::check::{self, Gap, Orphans, Report, Verdict};
 use crate::inspect::gpu::Gpu;
 use crate::origin::name_some;
+use crate::tool::is_closed_pipe;
 
 const RUNS: u8 = 0;
 const DOES_NOT_RUN: u8 = 1;
@@ -36,13 +37,13 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    answer(&arguments).or_else(|error| match error.downcast_ref::<io::Error>() {
-        Some(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Err(error),
-        _ => {
+    match answer(&arguments) {
+        Err(error) if !is_closed_pipe(&error) => {
             report_error(&error);
             Ok(ERROR)
         }
-    })
+        result => result,
+    }
 }
 
 fn answer(arguments: &Arguments) -> Result<u8> {

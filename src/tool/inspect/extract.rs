@@ -13,7 +13,7 @@ use crate::inspect::decode;
 use crate::inspect::filter::Filter;
 use crate::inspect::image::Image;
 use crate::origin::{name_some, printable_path};
-use crate::sys::{file, report};
+use crate::sys::{file, output, report};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -37,7 +37,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         [] if inventory.images().next().is_none() => bail!("no device code found"),
         [] => bail!("no image passes the filters"),
         [image] if output == Path::new("-") => {
-            file::replace(&output, &image.read(&mut None).with_context(|| image.to_string())?.into())?;
+            output::replace(&output, image.read(&mut None).with_context(|| image.to_string())?)?;
         }
         _ if output == Path::new("-") => bail!(
             "standard output takes one image, but {} match: numbers {}; pick one with --image",
@@ -52,7 +52,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
                 // A link that is already there could lead out of the folder.
                 let is_free = path.symlink_metadata().map_or(true, |existing| existing.is_file());
                 ensure!(is_free, "{} is in the way, and is not a plain file", printable_path(&path));
-                file::replace(&path, &data.into())?;
+                output::replace(&path, data)?;
                 Ok(size)
             })?;
             let (number, size) = (count(images.len(), "image"), bytes(sizes.iter().sum()));

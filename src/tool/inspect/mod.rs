@@ -70,7 +70,7 @@ impl Top {
 }
 
 fn report_error(error: &anyhow::Error) {
-    report::message("fatlink", "error", format_args!("{error:#}"));
+    report::error("fatlink", error);
 }
 
 fn status(inventory: &Inventory) -> u8 {

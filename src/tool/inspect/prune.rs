@@ -8,7 +8,7 @@ use super::terminal::{bytes, count};
 use crate::inspect::gpu::Gpu;
 use crate::inspect::inventory::File;
 use crate::inspect::prune::{self, Request};
-use crate::sys::{file, report};
+use crate::sys::{output, report};
 
 const WARNINGS_SHOWN: usize = 10;
 
@@ -35,7 +35,8 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let request =
         Request { gpus: &arguments.keep, keep_ptx: arguments.keep_ptx, allow_empty: arguments.allow_empty };
     let pruned = prune::prune(&input, &request)?;
-    file::replace(&arguments.output, &pruned.contents)?;
+    let size = pruned.contents.len();
+    output::deliver([(&arguments.output, pruned.contents)])?;
     for warning in pruned.warnings.iter().take(WARNINGS_SHOWN) {
         report::message("fatlink", "warning", warning);
     }
@@ -47,7 +48,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         pruned.images - pruned.dropped,
         count(pruned.images, "image"),
         bytes(input.size()),
-        bytes(pruned.contents.len())
+        bytes(size)
     ));
     Ok(0)
 }

@@ -8,12 +8,13 @@ use serde::Serialize;
 
 use super::terminal::{self, ACCENT, DOUBTFUL, FAINT, Out, bytes, count, paint};
 use super::{Files, Reading, Top, status};
-use crate::input::walk;
+use crate::input::containers;
 use crate::inspect::image::Image;
 use crate::inspect::inventory::Inventory;
 use crate::inspect::size::{self, Breakdown, Dimension, Node};
 use crate::origin::{name_some, printable_path};
 use crate::sys::file;
+use crate::sys::output;
 
 const PAGE: &str = include_str!("treemap.html");
 const SCRIPT: &str = include_str!("treemap.js");
@@ -169,10 +170,11 @@ fn bar(share: f64) -> String {
 
 fn write_page(path: &Path, record: &Record) -> Result<()> {
     // In `size --html a.so b.so` the page's name is missing, and a.so must not pay for that.
-    let is_binary = path.is_file() && file::read(path).is_ok_and(|existing| walk::is_understood(&existing));
+    let is_binary =
+        path.is_file() && file::read(path).is_ok_and(|existing| containers::is_understood(&existing));
     ensure!(!is_binary, "will not replace the binary {} with a page", printable_path(path));
     // With no `<` in it, no name can end the element that holds the data.
     let data = serde_json::to_string(record)?.replace('<', "\\u003c");
     let page = PAGE.replacen("/*script*/", SCRIPT, 1).replacen("/*data*/", &data, 1);
-    file::replace(path, &page.into_bytes().into())
+    output::replace(path, page.into_bytes())
 }

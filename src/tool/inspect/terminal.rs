@@ -7,9 +7,10 @@ use std::sync::LazyLock;
 use anstyle::{AnsiColor, Style};
 use indicatif::BinaryBytes;
 use serde::Serialize;
+use serde_json::ser::{Formatter, Serializer};
 use tabwriter::TabWriter;
 
-use crate::origin::Printable;
+use crate::origin::{Printable, steers_terminal};
 
 pub const HEADING: Style = Style::new().bold();
 pub const FAINT: Style = Style::new().dimmed();
@@ -49,9 +50,22 @@ pub fn json_text(text: &[u8]) -> String {
     str::from_utf8(text).map_or_else(|_| Printable(text).to_string(), str::to_owned)
 }
 
+/// JSON asks only for the control codes below a space to be escaped. Terminals heed more.
+struct Escaping;
+
+impl Formatter for Escaping {
+    fn write_string_fragment<W: ?Sized + Write>(&mut self, out: &mut W, mut text: &str) -> io::Result<()> {
+        while let Some((at, code)) = text.char_indices().find(|&(_, character)| steers_terminal(character)) {
+            write!(out, "{}\\u{:04x}", &text[..at], u32::from(code))?;
+            text = &text[at + code.len_utf8()..];
+        }
+        out.write_all(text.as_bytes())
+    }
+}
+
 /// Writes one line. The error is one of I/O, so that a closed pipe is seen as such.
 pub fn write_json(out: &mut Out, value: &impl Serialize) -> io::Result<()> {
-    serde_json::to_writer(&mut *out, value)?;
+    value.serialize(&mut Serializer::with_formatter(&mut *out, Escaping))?;
     writeln!(out)
 }
 

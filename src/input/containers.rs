@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Carrier, Image, packaged_images};
+use super::carrier::{Carrier, Image, packaged_images};
 use crate::bytes::Bytes;
 use crate::format::bundle::{self, Bundle};
 use crate::format::elf::Elf;
@@ -69,13 +69,13 @@ impl Reader {
     }
 }
 
-/// Whether [`containers`] knows where a file of this kind keeps device code.
+/// Whether [`read`] knows where a file of this kind keeps device code.
 pub fn is_understood(data: &[u8]) -> bool {
     Format::of(data) != Format::Unknown || bundle::starts(data)
 }
 
 /// Reads headers and nothing else, unless `search` asks to look through all other data too.
-pub fn containers(data: &Bytes, search: bool) -> Result<Vec<Container>> {
+pub fn read(data: &Bytes, search: bool) -> Result<Vec<Container>> {
     let format = Format::of(data);
     match format {
         Format::Fatbin => return Reader::Fatbins.read(data.clone(), None),
@@ -132,10 +132,10 @@ fn vendor_reader(section: &[u8]) -> Option<Reader> {
 
 fn in_sections(data: &Bytes, elf: &Elf, search: bool) -> Result<Vec<Container>> {
     let mut found: Vec<Container> = Vec::new();
-    for (index, section) in elf.sections.iter().enumerate() {
-        let name = elf.name_of(section);
-        let contents = || elf.contents(section).map(|bytes| data.share(bytes));
-        let contents = || contents().with_context(|| Printable(name).to_string());
+    let mut read = elf.reader();
+    for (index, (name, section)) in elf.named_sections()?.into_iter().enumerate() {
+        let mut contents =
+            || read(section).map(|bytes| data.share(bytes)).with_context(|| Printable(name).to_string());
         if let Some(id) = bundle::Id::of_section(name) {
             let section = Some((name.to_vec(), Some(index)));
             found.push(Container {

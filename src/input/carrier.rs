@@ -1,99 +1,17 @@
-//! From a file to its members, and from a member to the packaged images in it.
+//! From a file or an archive member to the packaged images in it.
 //!
 //! The packager, the linker wrapper and the inspector all see inputs through this.
 
-mod containers;
-
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
-use std::sync::Arc;
-
 use anyhow::{Context, Result, ensure};
 
+use super::part::Part;
 use crate::bytes::Bytes;
-use crate::format::archive::{self, Member};
 use crate::format::bitcode::{Bitcode, Module};
 use crate::format::elf::Elf;
 use crate::format::package::{self, Entry};
 use crate::format::{Format, coff};
 use crate::origin::Origin;
-use crate::sys::file;
 use crate::target::{OffloadKind, Target};
-pub use containers::{Container, Contents, containers, is_understood};
-
-const MAX_ARCHIVE_DEPTH: usize = 16;
-
-/// A file or an archive member.
-#[derive(Clone)]
-pub struct Part {
-    pub origin: Origin,
-    pub data: Bytes,
-    /// Where the bytes are, if a thin archive led out of the file that `origin` names.
-    pub own_file: Option<Arc<Path>>,
-}
-
-impl Part {
-    pub fn new(path: &Path, data: Bytes) -> Part {
-        Part { origin: Origin::file(path), data, own_file: None }
-    }
-
-    pub fn open(path: &Path) -> Result<Part> {
-        Ok(Part::new(path, file::read(path)?))
-    }
-
-    fn stored_member(&self, name: &[u8], data: &[u8]) -> Part {
-        Part {
-            origin: self.origin.member(name),
-            data: self.data.share(data),
-            own_file: self.own_file.clone(),
-        }
-    }
-
-    /// The members of an archive, through thin and nested archives; anything else is its own.
-    pub fn members(&self) -> Result<Vec<Part>> {
-        let mut parts = Vec::new();
-        self.flatten(&mut parts)?;
-        Ok(parts)
-    }
-
-    fn flatten(&self, parts: &mut Vec<Part>) -> Result<()> {
-        if Format::of(&self.data) != Format::Archive {
-            parts.push(self.clone());
-            return Ok(());
-        }
-        let Part { origin, data, own_file } = self;
-        ensure!(
-            origin.members.len() < MAX_ARCHIVE_DEPTH,
-            "{origin}: archives are nested more than {MAX_ARCHIVE_DEPTH} deep"
-        );
-        let open = |name: &[u8]| -> Result<Part> {
-            let path = own_file.as_ref().unwrap_or(&origin.file).with_file_name(OsStr::from_bytes(name));
-            let origin = origin.member(name);
-            let data = file::read(&path).with_context(|| origin.to_string())?;
-            Ok(Part { origin, data, own_file: Some(path.into()) })
-        };
-        // The members of one inner archive follow one another.
-        let mut inner: Option<(&[u8], Part)> = None;
-        for member in archive::members(data).with_context(|| origin.to_string())? {
-            match member {
-                Member::Stored { name, data } => self.stored_member(name, data).flatten(parts)?,
-                Member::File { path } => open(path)?.flatten(parts)?,
-                Member::InArchive { path, offset } => {
-                    let holder = match inner.take() {
-                        Some((opened, holder)) if opened == path => holder,
-                        _ => open(path)?,
-                    };
-                    let (name, stored) = archive::member_at(&holder.data, offset)
-                        .with_context(|| holder.origin.to_string())?;
-                    parts.push(holder.stored_member(name, stored));
-                    inner = Some((path, holder));
-                }
-            }
-        }
-        Ok(())
-    }
-}
 
 /// A packaged image.
 #[derive(Clone)]
@@ -105,7 +23,7 @@ pub struct Image {
     pub is_linked: bool,
 }
 
-fn packaged_images(packages: &Bytes, is_linked: bool) -> Result<Vec<Image>> {
+pub(super) fn packaged_images(packages: &Bytes, is_linked: bool) -> Result<Vec<Image>> {
     let describe = |entry: Entry| {
         let text = |key: &[u8]| String::from_utf8_lossy(entry.value(key)).into_owned();
         let target = Target { triple: text(b"triple"), arch: text(b"arch") };
@@ -148,8 +66,9 @@ impl<'a> Carrier<'a> {
         match self {
             Carrier::Package => add(data.clone(), false)?,
             Carrier::Elf(elf) => {
+                let mut read = elf.reader();
                 for section in elf.sections.iter().filter(|section| section.kind == package::SECTION_TYPE) {
-                    let contents = elf.contents(section).context(package::SECTION)?;
+                    let contents = read(section).context(package::SECTION)?;
                     add(data.share(contents), section.is_allocated()).context(package::SECTION)?;
                 }
             }

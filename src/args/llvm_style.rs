@@ -1,0 +1,25 @@
+//! The habits of LLVM's tools, for command lines that clap parses.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+
+use anyhow::Result;
+
+use super::{os_string, response};
+
+/// Takes response files, and one dash or two before a long option.
+pub fn parse<T: clap::Parser>(args: impl Iterator<Item = OsString>) -> Result<T> {
+    let command = T::command();
+    let long_names: Vec<&str> =
+        command.get_arguments().filter_map(clap::Arg::get_long).chain(["help", "version"]).collect();
+    let mut args = response::expand(args.collect())?;
+    for arg in &mut args {
+        let name = arg.as_bytes().split(|&byte| byte == b'=').next().unwrap_or_default();
+        if name.strip_prefix(b"-").is_some_and(|name| long_names.iter().any(|long| long.as_bytes() == name)) {
+            *arg = os_string(&[b"-", arg.as_bytes()].concat());
+        } else if name == b"--o" {
+            *arg = os_string(&arg.as_bytes()[1..]);
+        }
+    }
+    Ok(T::try_parse_from(args)?)
+}

@@ -1,0 +1,169 @@
+//! Writes fat binaries, with the same bytes as NVIDIA's `fatbinary`.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{
+    ENTRY_HEADER_SIZE, FLAG_64_BIT, FLAG_COMPAT, FLAG_DEBUG, FLAG_FAMILY, FLAG_LINUX, FLAG_LZ4,
+    FLAG_SPECIFIC, FLAG_ZSTD, HEADER_SIZE, Kind, MAGIC, VERSION,
+};
+use crate::bytes::{Bytes, Rope};
+use crate::format::cubin::{self, Cubin};
+use crate::format::demangle::demangle;
+use crate::format::fields::Put;
+use crate::format::symbols::Symbol;
+use crate::format::{Format, elf, ptx};
+use crate::target::{Sm, SmVariant};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Codec {
+    Lz4,
+    Zstd { level: i32 },
+}
+
+/// Which cubins to compress, and how.
+#[derive(Clone, Copy, Debug)]
+pub struct Compression {
+    pub codec: Codec,
+    pub above_size: usize,
+    /// Cubins for the debugger are marked, and compressed whatever their size.
+    pub is_debug: bool,
+}
+
+impl Compression {
+    /// The default of CUDA 12.
+    pub const FOR_ANY_DRIVER: Compression = Compression::toolkit_default(12);
+
+    /// What `fatbinary` does unasked in this major version of CUDA.
+    pub const fn toolkit_default(cuda_major: u32) -> Compression {
+        let codec = if cuda_major >= 13 { Codec::Zstd { level: 5 } } else { Codec::Lz4 };
+        Compression { codec, above_size: 10_000_000, is_debug: false }
+    }
+}
+
+impl Codec {
+    /// The compressed bytes, and the flag that announces them.
+    fn compress(self, data: &[u8]) -> Result<(Vec<u8>, u64)> {
+        Ok(match self {
+            Codec::Lz4 => {
+                let mode = lz4::block::CompressionMode::HIGHCOMPRESSION(2);
+                (lz4::block::compress(data, Some(mode), false)?, FLAG_LZ4)
+            }
+            Codec::Zstd { level } => (zstd::bulk::compress(data, level)?, FLAG_ZSTD),
+        })
+    }
+}
+
+/// Makes the entry for one linked cubin.
+pub fn cubin_entry(image: &Bytes, sm: Sm, compression: Compression) -> Result<Rope> {
+    let cubin = Cubin::parse(image)?;
+    let version = (1, cubin.abi_version.into());
+    if sm.number < 100 {
+        return entry(
+            Description { kind: Kind::CUBIN, sm, version, flags: 0, options: None },
+            image,
+            compression,
+        );
+    }
+    let options = Some(([&[0], cubin.compat].concat(), cubin.compat.len()));
+    entry(Description { kind: Kind::CUBIN, sm, version, flags: FLAG_COMPAT, options }, image, compression)
+}
+
+/// Makes the entry for PTX that needs no further link. It is always compressed.
+pub fn ptx_entry(text: &[u8], codec: Codec) -> Result<Rope> {
+    let sm = ptx::target(text).context("the PTX has no .target")?;
+    let version = ptx::version(text).context("the PTX has no .version")?;
+    let description = Description { kind: Kind::PTX, sm, version, flags: 0, options: Some((vec![0], 0)) };
+    entry(description, &[text, &[0]].concat().into(), Compression { codec, above_size: 0, is_debug: false })
+}
+
+/// Makes the entry for a cubin or PTX that the driver is to load as it is, and tells its GPU.
+pub fn finished_entry(image: &Bytes, compression: Compression) -> Result<(Sm, Rope)> {
+    match Format::of(image) {
+        Format::Cubin => {
+            let sm = cubin::arch(image)?;
+            ensure!(elf::is_linked(image), "the cubin for {sm} is relocatable; link it first, with nvlink");
+            Ok((sm, cubin_entry(image, sm, compression)?))
+        }
+        Format::Ptx => {
+            let sm = ptx::target(image).context("the PTX has no .target")?;
+            let is_missing =
+                |symbol: &Symbol| !symbol.is_definition() && !cubin::comes_from_driver(symbol.name);
+            if let Some(symbol) = ptx::symbols(image).into_iter().find(is_missing) {
+                bail!("the PTX for {sm} needs {} from another module; link it first", demangle(symbol.name));
+            }
+            Ok((sm, ptx_entry(image, compression.codec)?))
+        }
+        format => bail!("CUDA loads only cubins and PTX, and an image is {format} data"),
+    }
+}
+
+struct Description {
+    kind: Kind,
+    sm: Sm,
+    /// Major and minor.
+    version: (u16, u16),
+    flags: u64,
+    /// As stored, and the length to declare.
+    options: Option<(Vec<u8>, usize)>,
+}
+
+fn entry(description: Description, image: &Bytes, compression: Compression) -> Result<Rope> {
+    let Description { kind, sm, version, mut flags, .. } = description;
+    flags |= FLAG_64_BIT | FLAG_LINUX | if compression.is_debug { FLAG_DEBUG } else { 0 };
+    flags |= match sm.variant {
+        SmVariant::Plain => 0,
+        SmVariant::Family => FLAG_FAMILY,
+        SmVariant::Specific => FLAG_SPECIFIC,
+    };
+
+    let mut options: Vec<u8> = Vec::new();
+    if let Some((stored, length)) = description.options {
+        options.put_u32(ENTRY_HEADER_SIZE as u32 + 8);
+        options.put_u32(length as u32);
+        options.extend(stored);
+        options.pad_to(8);
+    }
+
+    let is_compressible = compression.codec != Codec::Lz4 || lz4::block::compress_bound(image.len()).is_ok();
+    let (payload, compressed_size, plain_size) =
+        if (compression.is_debug || image.len() > compression.above_size) && is_compressible {
+            let (compressed, flag) =
+                compression.codec.compress(image).context("cannot compress the image")?;
+            let size = u32::try_from(compressed.len()).context("the compressed image exceeds 4 GiB")?;
+            flags |= flag;
+            (Bytes::from(compressed), size, image.len() as u64)
+        } else {
+            (image.clone(), 0, 0)
+        };
+
+    let mut header: Vec<u8> = Vec::new();
+    header.put_u16(kind.0);
+    header.put_u16(0x0101);
+    header.put_u32((ENTRY_HEADER_SIZE + options.len()) as u32);
+    header.put_u64(payload.len().next_multiple_of(8) as u64);
+    header.put_u32(compressed_size);
+    header.put_u32(if options.is_empty() { 0 } else { ENTRY_HEADER_SIZE as u32 });
+    header.put_u16(version.1);
+    header.put_u16(version.0);
+    header.put_u32(sm.number);
+    header.put_u64(0); // No identifier.
+    header.put_u64(flags);
+    header.put_u64(0);
+    header.put_u64(plain_size);
+    header.extend(options);
+
+    let mut entry = Rope::from(header);
+    entry.push(payload);
+    entry.align(8);
+    Ok(entry)
+}
+
+pub fn container(entries: Vec<Rope>) -> Rope {
+    let mut header = MAGIC.to_vec();
+    header.put_u16(VERSION);
+    header.put_u16(HEADER_SIZE);
+    header.put_u64(entries.iter().map(Rope::len).sum());
+    let mut container = Rope::from(header);
+    entries.into_iter().for_each(|entry| container.append(entry));
+    container
+}

@@ -1,0 +1,242 @@
+//! Drives each parser with any bytes, for `scripts/fuzz` and for the seeded test below.
+//!
+//! A parser may refuse its input, in one line of plain text. What we write from what it read must
+//! read back the same.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
+
+use anyhow::Result;
+use bstr::ByteSlice;
+
+use crate::args::linker::LinkLine;
+use crate::args::wrapper::Options;
+use crate::bytes::Bytes;
+use crate::format::bitcode::Bitcode;
+use crate::format::demangle::demangle;
+use crate::format::elf::{Editor, Elf};
+use crate::format::{
+    amdgpu, archive, bundle, cubin, fatbin, host_references, package, ptx, response, script, symbols,
+};
+use crate::input::part::Part;
+use crate::input::scan::Offload;
+use crate::inspect::inventory::{File, Inventory};
+use crate::inspect::size::Dimension;
+use crate::inspect::{check, prune, size};
+use crate::sys::parallel::JobLimit;
+use crate::tool::embed;
+
+/// Larger images are lawful, but too slow to decompress a thousand times a second.
+const MAX_EXPANDED: u64 = 16 << 20;
+
+type Parser = fn(&Bytes) -> Result<()>;
+
+/// `fixtures/seeds` makes a folder of real inputs for each.
+const PARSERS: [(&str, Parser); 11] = [
+    ("archive", read_archive),
+    ("bitcode", read_bitcode),
+    ("bundle", read_bundles),
+    ("cubin", read_gpu_elf),
+    ("embed", rewrite_object),
+    ("fatbin", read_fatbins),
+    ("file", inspect_file),
+    ("package", read_packages),
+    ("ptx", read_ptx),
+    ("response", read_response_file),
+    ("script", read_script),
+];
+
+/// Panics on a fault, and otherwise returns whether the parser took `data`.
+pub fn run(parser: &str, data: &[u8]) -> bool {
+    let (_, parse) = PARSERS.iter().find(|(name, _)| *name == parser).expect("no such parser");
+    let message = parse(&data.to_vec().into()).err().map(|error| format!("{error:#}"));
+    assert!(message.as_ref().is_none_or(|text| !text.contains(char::is_control)), "{message:?}");
+    message.is_none()
+}
+
+fn read_packages(data: &Bytes) -> Result<()> {
+    for entry in package::read(data)? {
+        let again = package::read(&entry.write().0.to_vec().into()).unwrap();
+        assert!(
+            matches!(&again[..], [same] if *same.image == *entry.image && same.pairs.len() == entry.pairs.len())
+        );
+    }
+    Ok(())
+}
+
+fn read_fatbins(data: &Bytes) -> Result<()> {
+    fatbin::search(data);
+    for container in fatbin::read(data)? {
+        let entries = container.entries.iter().map(|entry| entry.bytes.clone().into()).collect();
+        let again = fatbin::read(&fatbin::container(entries).to_vec().into()).unwrap();
+        assert_eq!(again[0].entries.len(), container.entries.len());
+        for entry in container.entries.iter().filter(|entry| entry.image_size() <= MAX_EXPANDED) {
+            entry.image()?;
+        }
+    }
+    Ok(())
+}
+
+fn read_bundles(data: &Bytes) -> Result<()> {
+    let images = |bundle: &bundle::Bundle| -> Result<Vec<Vec<u8>>> {
+        let plain = bundle.contents.expand()?;
+        bundle.entries.iter().map(|entry| Ok(entry.image(&plain)?.to_vec())).collect()
+    };
+    for bundle in bundle::read(data)?.iter().filter(|bundle| bundle.contents.size <= MAX_EXPANDED) {
+        bundle.formats()?;
+        let again = bundle::read(&bundle.retain(|_| true)?.to_vec().into()).unwrap();
+        assert!(images(&again[0]).unwrap() == images(bundle)?);
+    }
+    Ok(())
+}
+
+fn read_gpu_elf(data: &Bytes) -> Result<()> {
+    let results = [
+        cubin::arch(data).map(drop),
+        cubin::kernels(data).map(|kernels| kernels.iter().for_each(|kernel| drop(demangle(&kernel.name)))),
+        host_references::droppable(data).map(drop),
+        amdgpu::target_id(data).map(drop),
+        amdgpu::kernels(data).map(drop),
+        symbols::read(data).map(drop),
+    ];
+    results.into_iter().collect()
+}
+
+fn read_bitcode(data: &Bytes) -> Result<()> {
+    let bitcode = Bitcode::parse(data)?;
+    bitcode.producer();
+    [bitcode.modules().map(drop), bitcode.has_debug_info().map(drop), bitcode.symbols().map(drop)]
+        .into_iter()
+        .collect()
+}
+
+fn read_ptx(data: &Bytes) -> Result<()> {
+    drop((ptx::symbols(data), ptx::kernels(data)));
+    fatbin::finished_entry(data, fatbin::Compression::FOR_ANY_DRIVER).map(drop)
+}
+
+fn read_script(data: &Bytes) -> Result<()> {
+    // Only a quoted name, which may hold line ends of its own, can tell CRLF from LF.
+    if !data.contains(&b'"') {
+        assert_eq!(script::parse(&data.replace("\n", "\r\n")), script::parse(data));
+    }
+    script::parse(data);
+    Ok(())
+}
+
+fn read_response_file(data: &Bytes) -> Result<()> {
+    let words: Vec<Vec<u8>> = response::split(data)?.collect();
+    assert!(response::split(&response::join(words.iter().map(Vec::as_slice))).unwrap().eq(words.clone()));
+    let args: Vec<OsString> = words.into_iter().map(OsString::from_vec).collect();
+    LinkLine::parse(Options::extract(&args, |_| true)?.1);
+    Ok(())
+}
+
+fn read_archive(data: &Bytes) -> Result<()> {
+    archive::members(data).1
+}
+
+fn rewrite_object(data: &Bytes) -> Result<()> {
+    const PACKAGE: &[u8] = b"12345678";
+    let edited = embed::edit(data, PACKAGE.to_vec().into(), false)?.to_vec();
+    let (old, new) = (Editor::new(data).unwrap().elf, Elf::parse(&edited).unwrap());
+    let is_packages = |section: &&crate::format::elf::Section| section.kind == package::SECTION_TYPE;
+    assert!(
+        new.sections
+            .iter()
+            .filter(is_packages)
+            .any(|section| new.contents(section).unwrap().ends_with(PACKAGE))
+    );
+    // The names and the packages grow at their ends. The rest stays.
+    let mut grown: usize = 0;
+    for (before, after) in old.sections.iter().zip(&new.sections) {
+        let (before, after) = (old.contents(before).unwrap(), new.contents(after).unwrap());
+        assert!(after.starts_with(before));
+        grown += usize::from(after != before);
+    }
+    assert!(grown <= 2);
+    let removed = embed::edit(&edited.into(), Vec::new().into(), true).unwrap().to_vec();
+    Elf::parse(&removed).unwrap();
+    Ok(())
+}
+
+/// What the linker wrapper and the inspector's commands do with a whole file.
+fn inspect_file(data: &Bytes) -> Result<()> {
+    // It would have us open files of this machine.
+    if data.contains_str(archive::THIN_MAGIC) {
+        return Ok(());
+    }
+    let scanned = Offload::scan(data).and_then(|offload| offload.entry_names(data).map(drop));
+    drop(host_references::patterns(data));
+    let file = File::of_known_kind(Part::new(Path::new("input"), data.clone()), true)?;
+    let inventory = Inventory { files: vec![file], ..Inventory::default() };
+    if inventory.images().any(|image| image.size > MAX_EXPANDED) {
+        return scanned;
+    }
+    let jobs = JobLimit::Fixed(std::num::NonZeroUsize::MIN);
+    let gpus = ["sm_80", "gfx90a"].map(|name| name.parse().unwrap());
+    let pruned = prune::prune(
+        &inventory.files[0],
+        &prune::Request { gpus: &gpus, keep_ptx: false, allow_empty: true },
+    );
+    let results = [
+        scanned,
+        size::measure(&inventory, &[Dimension::Section, Dimension::Gpu, Dimension::Kernel], jobs).map(drop),
+        check::orphans(&inventory, jobs).map(drop),
+        gpus.iter().try_for_each(|gpu| check::check(&inventory, gpu).map(drop)),
+        if Bitcode::parse(data).is_ok() || crate::format::elf::is_linked(data) {
+            Ok(())
+        } else {
+            pruned.map(drop)
+        },
+    ];
+    results.into_iter().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::process::Command;
+
+    use super::*;
+
+    fn damage(data: &mut Vec<u8>, random: &mut fastrand::Rng) {
+        // Headers and tables lie at the two ends.
+        let reach = data.len().min([64, 1024, usize::MAX][random.usize(..3)]);
+        let distance = random.usize(..reach);
+        let index = if random.bool() { distance } else { data.len() - 1 - distance };
+        match random.u8(..8) {
+            0 => data.truncate(index + 1),
+            1 => data[index - index % 8..].iter_mut().take(8).for_each(|byte| *byte = 0xFF),
+            2 => data[index] = 0,
+            3 => data[index] ^= 1 << random.u8(..8),
+            _ => data[index] = random.u8(..),
+        }
+    }
+
+    #[test]
+    fn real_inputs_are_read_and_damaged_ones_are_read_or_refused() {
+        let seeds = tempfile::tempdir().unwrap();
+        let maker = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/seeds");
+        assert!(Command::new(maker).arg(seeds.path()).status().unwrap().success());
+        let mut random = fastrand::Rng::with_seed(7);
+        for (parser, _) in PARSERS {
+            let mut paths: Vec<_> =
+                fs::read_dir(seeds.path().join(parser)).unwrap().map(|entry| entry.unwrap().path()).collect();
+            paths.sort();
+            let mut refused = 0;
+            for path in &paths {
+                let original = fs::read(path).unwrap();
+                assert!(run(parser, &original), "{path:?}");
+                for _ in 0..1000 {
+                    let mut data = original.clone();
+                    (0..random.usize(1..4)).for_each(|_| damage(&mut data, &mut random));
+                    refused += usize::from(!run(parser, &data));
+                }
+            }
+            // What is wrong with a script is for the linker to say.
+            assert!(refused > 0 || parser == "script", "{parser}");
+        }
+    }
+}
