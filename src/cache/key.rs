@@ -11,7 +11,7 @@ use crate::origin::printable_path;
 pub type Key = blake3::Hash;
 
 /// Changes when the same key would stand for other contents.
-const SCHEMA: &str = concat!("fatlink ", env!("CARGO_PKG_VERSION"), " cache 1");
+const SCHEMA: &str = concat!("fatlink ", env!("CARGO_PKG_VERSION"), " cache 2");
 
 pub struct KeyBuilder(blake3::Hasher);
 

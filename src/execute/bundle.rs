@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::device::Linked;
+use super::diagnose;
 use crate::args::wrapper::Options;
 use crate::bytes::{Bytes, Rope};
 use crate::format::package::Entry;
@@ -55,7 +56,9 @@ fn write(bundle: &Bundle, plan: &Plan, linked: &[Linked], options: &Options, scr
             let (status, messages) = command.capture(Some(scratch))?;
             report::relay(&messages);
             ensure!(status.success(), "{} failed ({status})", command.name());
-            whole(file::read(output)?.into())
+            let fatbin = file::read(output)?;
+            diagnose::check_whole(&fatbin, output)?;
+            whole(fatbin.into())
         }
         Container::HipBundle { compression_level: None } => whole(bundle::write(&images)),
         Container::HipBundle { compression_level: Some(level) } => {

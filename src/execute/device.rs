@@ -14,7 +14,7 @@ use super::identity::Identifier;
 use crate::args::wrapper::Options;
 use crate::bytes::{Bytes, Rope};
 use crate::cache::{Cache, Key};
-use crate::format::fatbin;
+use crate::format::{Format, cubin, fatbin};
 use crate::input::inputs::Inputs;
 use crate::input::request::Request;
 use crate::plan::{DeviceLink, Plan, Staged};
@@ -88,6 +88,20 @@ pub fn stage(link: &DeviceLink) -> Result<()> {
         }
     }
     link.input_list.iter().try_for_each(|(path, data)| output::write(path, data.clone()))
+}
+
+fn read_image(link: &DeviceLink) -> Result<Bytes> {
+    let image = file::read(&link.output)?;
+    if link.commands.is_empty() {
+        return Ok(image);
+    }
+    diagnose::check_whole(&image, &link.output)?;
+    if Format::of(&image) != Format::Cubin || !link.commands.last().is_some_and(|command| command.is_driver) {
+        return Ok(image);
+    }
+    let image = Bytes::from(cubin::without_random_names(&image)?);
+    output::write(&link.output, image.clone())?;
+    Ok(image)
 }
 
 fn size(link: &DeviceLink) -> usize {
@@ -217,8 +231,7 @@ impl<'a> Runner<'a> {
                 bail!(diagnose::device_failure(link, command, status, &output));
             }
         }
-        let image =
-            file::read(&link.output).with_context(|| format!("device link for {target} made no image"))?;
+        let image = read_image(link).with_context(|| format!("device link for {target} made no image"))?;
         let compress = |(sm, compression)| {
             trace::span(format_args!("compress: {target}"), || fatbin::cubin_entry(&image, sm, compression))
         };

@@ -4,16 +4,17 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::ExitStatus;
 
-use anyhow::{Error, anyhow};
+use anyhow::{Error, Result, anyhow, ensure};
 use bstr::ByteSlice;
 use rustc_hash::FxHashSet;
 
 use crate::args::linker::LinkLine;
-use crate::format::Format;
+use crate::bytes::Bytes;
 use crate::format::demangle::demangle;
 use crate::format::symbols::{self, State};
+use crate::format::{Format, elf, fatbin};
 use crate::input::inputs::Inputs;
-use crate::origin::name_some;
+use crate::origin::{name_some, printable_path};
 use crate::plan::{DeviceLink, Plan};
 use crate::sys::process::Command;
 
@@ -26,6 +27,17 @@ pub fn in_users_terms(output: &[u8], link: &DeviceLink, scratch: &Path) -> Vec<u
         }
     }
     text.replace(scratch.join("").as_os_str().as_bytes(), "")
+}
+
+/// NVIDIA's tools exit with success when the disk is full, and leave what they could write.
+pub fn check_whole(made: &Bytes, path: &Path) -> Result<()> {
+    let is_whole = match Format::of(made) {
+        Format::Cubin => elf::end_of_tables(made).is_some_and(|end| end <= made.len()),
+        Format::Fatbin => fatbin::read(made).is_ok(),
+        format => format != Format::Unknown,
+    };
+    ensure!(is_whole, "{} is cut off after {} bytes; is the disk full?", printable_path(path), made.len());
+    Ok(())
 }
 
 /// An input that we could not read is the likely cause of a failed device link.

@@ -89,11 +89,11 @@ impl<'a> Identifier<'a> {
     /// What clang does is what it says that it would run.
     fn add_driver(&self, key: &mut KeyBuilder, command: &Command) -> Result<()> {
         // It checks that its inputs exist, and they are not extracted yet; what is for the linker it passes on.
-        let mut query = command.clone();
-        for index in (1..query.args.len()).filter(|&index| command.args[index - 1] != "-o") {
-            if query.args[index].as_bytes().starts_with(self.scratch) {
-                query.args[index] = os_string(&[b"-Wl,", query.args[index].as_bytes()].concat());
-            }
+        let mut query = Command { args: Vec::new(), ..command.clone() };
+        for arg in &command.args {
+            let is_input =
+                arg.as_bytes().starts_with(self.scratch) && query.args.last().is_none_or(|last| last != "-o");
+            query.args(is_input.then_some("-Xlinker")).arg(arg);
         }
         let (status, output) = query.arg("-###").capture(None)?;
         let lines: Vec<&[u8]> = output.lines().filter(|line| line.starts_with(b" \"")).collect();

@@ -11,6 +11,7 @@ use crate::target::{Sm, SmVariant};
 
 pub const TRIPLE: &str = "nvptx64-nvidia-cuda";
 
+const TOOL_NOTE: &str = ".note.nv.tkinfo";
 const SYMBOL_IS_KERNEL: u8 = 0x10;
 const COMPAT_IS_SPECIFIC: u8 = 0x09;
 const INFO_STACK: u8 = 0x12;
@@ -51,7 +52,7 @@ pub fn arch(data: &[u8]) -> Result<Sm> {
             .context(".nv.compat")?
             .iter()
             .any(|&(name, value)| name == COMPAT_IS_SPECIFIC && value[..] == [1, 0]);
-    let options = named_contents(&elf, ".note.nv.tkinfo")?;
+    let options = named_contents(&elf, TOOL_NOTE)?;
     let variant = match is_specific {
         true => SmVariant::Specific,
         false if options.contains_str(format!("-arch sm_{}f", cubin.sm)) => SmVariant::Family,
@@ -91,6 +92,22 @@ pub fn kernels(data: &[u8]) -> Result<Vec<Kernel>> {
         }
     }
     Ok(kernels)
+}
+
+/// Clang gives the files that it hands to ptxas and nvlink random names, as in `k-dd0d46.cubin`, and
+/// those tools note their command lines in the image. Returns it with zeros for the random digits.
+pub fn without_random_names(data: &[u8]) -> Result<Vec<u8>> {
+    const DIGITS: usize = 6;
+    let note = named_contents(&Elf::parse(data)?, TOOL_NOTE)?;
+    let mut image = data.to_vec();
+    for end in note.find_iter(".cubin").chain(note.find_iter(".s ")) {
+        if let Some([b'-', digits @ ..]) = note[..end].last_chunk::<{ DIGITS + 1 }>()
+            && digits.iter().all(u8::is_ascii_hexdigit)
+        {
+            image[digits.as_ptr().addr() - data.as_ptr().addr()..][..DIGITS].fill(b'0');
+        }
+    }
+    Ok(image)
 }
 
 fn named_contents<'a>(elf: &Elf<'a>, name: &str) -> Result<&'a [u8]> {

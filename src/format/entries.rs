@@ -6,6 +6,8 @@ use std::collections::HashMap;
 use anyhow::{Context, Result};
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, RelocationTarget};
 
+use super::Format;
+use super::bitcode::Bitcode;
 use super::budget::Budget;
 use super::elf::Elf;
 use super::fields::Fields;
@@ -58,12 +60,26 @@ pub const LONG: Layout = Layout {
     aux: Some(Field(48, 8)),
 };
 
+/// What an entry with a size is, in the low three bits of its flags.
+pub const VARIABLE: i32 = 0;
+pub const MANAGED: i32 = 1;
+pub const SURFACE: i32 = 2;
+pub const TEXTURE: i32 = 3;
+
 /// In a long entry, where a short one has the pointer to its name. It holds 1.
 pub const VERSION: Field = Field(8, 2);
 
 /// The layout of the entry that `bytes` start with.
 fn layout_at(bytes: &[u8]) -> &'static Layout {
     if matches!(bytes, [0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 1..=4, 0, ..]) { &LONG } else { &SHORT }
+}
+
+/// Where each entry of a section starts, and its layout.
+fn rows(section: &[u8]) -> impl Iterator<Item = (u64, &'static Layout)> {
+    let row_at = |offset: u64| {
+        ((offset as usize) < section.len()).then(|| (offset, layout_at(&section[offset as usize..])))
+    };
+    std::iter::successors(row_at(0), move |(offset, layout)| row_at(offset + u64::from(layout.stride)))
 }
 
 /// A section of entries.
@@ -120,6 +136,20 @@ pub fn tables_of(elf: &Elf) -> Result<Vec<(Table, u64)>> {
     Ok(tables)
 }
 
+/// Whether a host object has a managed variable whose entry is too short to hold its pointer.
+pub fn has_short_managed_entry(object: &[u8], table: &Table) -> Result<bool> {
+    if Format::of(object) == Format::Bitcode {
+        let symbols = Bitcode::parse(object)?.symbols()?;
+        return Ok(*table.layout == SHORT && symbols.iter().any(|symbol| symbol.name.ends_with(b".managed")));
+    }
+    let elf = Elf::parse(object)?;
+    let section = elf.section_named(table.section).map_or(Ok(&[][..]), |section| elf.contents(section))?;
+    let sort = |offset: u64| {
+        section.get(offset as usize + usize::from(SHORT.flags.0)).map(|flags| i32::from(flags & 7))
+    };
+    Ok(rows(section).any(|(offset, layout)| *layout == SHORT && sort(offset) == Some(MANAGED)))
+}
+
 /// The names of the entries in `table` of a little-endian ELF file, linked or not.
 pub fn names<'a>(data: &'a [u8], table: &Table) -> Result<Vec<&'a [u8]>> {
     let file = object::File::parse(data)?;
@@ -128,13 +158,8 @@ pub fn names<'a>(data: &'a [u8], table: &Table) -> Result<Vec<&'a [u8]>> {
     let mut names = Vec::new();
     for section in file.sections().filter(|section| section.name() == Ok(table.section)) {
         let contents = Fields(tables.spend(section.data()?)?);
-        let mut name_fields: Vec<u64> = Vec::new();
-        let mut offset: usize = 0;
-        while offset < contents.0.len() {
-            let layout = layout_at(&contents.0[offset..]);
-            name_fields.push(offset as u64 + u64::from(layout.name.0));
-            offset += usize::from(layout.stride);
-        }
+        let name_fields: Vec<u64> =
+            rows(contents.0).map(|(offset, layout)| offset + u64::from(layout.name.0)).collect();
         if file.kind() == object::ObjectKind::Relocatable {
             for (_, relocation) in
                 section.relocations().filter(|(offset, _)| name_fields.binary_search(offset).is_ok())

@@ -1,5 +1,8 @@
 //! For each runtime: the container that its images go into, and how they are registered.
 
+use std::ffi::OsString;
+use std::path::Path;
+
 use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashSet;
 
@@ -121,15 +124,9 @@ pub fn plan(
                         .args(groups.iter().any(|group| is_debug(group)).then_some("-g"))
                         .args(&options.fatbinary_args);
                     for (group, &index) in groups.iter().zip(&devices) {
-                        let sm = sm_of(group)?.to_string().replace("sm_", "");
-                        command.joined(&format!("--image3=kind=elf,sm={sm},file="), &links[index].output);
+                        command.arg(fatbinary_image("elf", sm_of(group)?, &links[index].output));
                     }
-                    if let Some(KeptPtx { sm, path, .. }) = &ptx {
-                        command.joined(
-                            &format!("--image3=kind=ptx,sm={},file=", sm.to_string().replace("sm_", "")),
-                            path,
-                        );
-                    }
+                    command.args(ptx.iter().map(|ptx| fatbinary_image("ptx", ptx.sm, &ptx.path)));
                     Container::FatbinByTool { command, output }
                 } else {
                     Container::Fatbin { codec: compression(request, tools)?.codec }
@@ -154,6 +151,15 @@ pub fn plan(
         bundles.push(Bundle { runtime, devices, container, ptx, registration, output });
     }
     Ok(bundles)
+}
+
+/// A comma ends the file's name, unless that is quoted.
+fn fatbinary_image(kind: &str, sm: Sm, file: &Path) -> OsString {
+    let quote = if file.as_os_str().as_encoded_bytes().contains(&b',') { "\"" } else { "" };
+    let number = sm.to_string().replace("sm_", "");
+    let mut option = OsString::from(format!("--image3=kind={kind},sm={number},file={quote}"));
+    option.extend([file.as_os_str(), quote.as_ref()]);
+    option
 }
 
 /// Keeps the entries of one relocatable output apart from those of any other.

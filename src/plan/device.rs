@@ -113,7 +113,7 @@ pub fn plan(context: &Context, group: &Group, names: &mut Names, tools: &mut Too
     if job.objects.iter().map(|path| path.as_os_str().len()).sum::<usize>() > LONG_LINE {
         let list = names.file(&[label], "rsp");
         let text = response::join(job.objects.iter().map(|path| path.as_os_str().as_bytes()));
-        job.objects = vec![os_string(&[b"-Wl,@", list.as_os_str().as_bytes()].concat()).into()];
+        job.objects = vec![os_string(&[b"--for-linker=@", list.as_os_str().as_bytes()].concat()).into()];
         link.input_list = Some((list, text.into()));
     }
     match context.ptx.filter(|ptx| ptx.text.is_none() && Sm::parse(&target.arch) == Some(ptx.sm)) {

@@ -7,7 +7,7 @@ use super::program::{
     Address, Case, Export, Label, Program, REGISTER, Step, Value, Word, call, call_at, call_into,
     for_each_entry, unregister_at_exit,
 };
-use crate::format::entries::{Layout, Table};
+use crate::format::entries::{Layout, MANAGED, SURFACE, TEXTURE, Table, VARIABLE};
 use crate::format::hooks::{self, Hook};
 use crate::format::{bundle, fatbin};
 use crate::target::{OffloadKind, Release};
@@ -23,19 +23,13 @@ const HANDLE_SLOT: Address = Label::State.at(0);
 const HANDLE: Value = Value::Stored(HANDLE_SLOT);
 const NULL: Value = Value::Number(0);
 
-/// What an entry with a size is, in the low bits of its flags.
-const VARIABLE: i32 = 0;
-const MANAGED: i32 = 1;
-const SURFACE: i32 = 2;
-const TEXTURE: i32 = 3;
-
 /// The fields of the entry that the loop is at.
 struct Entry {
     address: Value,
     name: Value,
     size: Value,
     data: Value,
-    /// A managed variable's host pointer. Short entries lack it, so theirs cannot be registered.
+    /// A managed variable's host pointer. Short entries lack it, and a link refuses theirs.
     aux: Option<Value>,
     sort: Value,
     is_extern: Value,

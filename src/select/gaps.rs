@@ -4,13 +4,13 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use bstr::ByteSlice;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Group, Source};
 use crate::format::demangle::demangle;
-use crate::format::{Format, cubin, ptx, symbols};
+use crate::format::{Format, cubin, entries, ptx, symbols};
 use crate::input::image::Image;
 use crate::input::inputs::{Inputs, ObjectId};
 use crate::input::scan;
@@ -61,6 +61,7 @@ pub fn warnings(inputs: &Inputs, taken: &[Source], groups: &[Group]) -> Result<V
             .map(|names| format!("the device code in {names} is left out, since it names no runtime; pack it with kind=openmp, cuda or hip")),
     );
     warnings.extend(too_new_for_openmp_runtime(inputs, taken)?);
+    taken.iter().try_for_each(refuse_lost_managed_variables)?;
     Ok(warnings)
 }
 
@@ -133,6 +134,18 @@ fn names_in(image: &Image, only_kernels: bool) -> Vec<Cow<'_, [u8]>> {
         }
     };
     kernels.into_iter().map(|kernel| kernel.name.into()).collect()
+}
+
+/// A short entry has no field for a managed variable's pointer, so the runtime could never set that.
+fn refuse_lost_managed_variables(Source { offload, part, .. }: &Source) -> Result<()> {
+    for table in offload.tables.iter().filter(|table| table.owner == Some(OffloadKind::Hip)) {
+        ensure!(
+            !entries::has_short_managed_entry(&part.data, table).with_context(|| part.origin.to_string())?,
+            "{}: clang 19's new driver does not record where a __managed__ variable's pointer is, so it would stay null; compile with clang 20 or later, or with --no-offload-new-driver",
+            part.origin
+        );
+    }
+    Ok(())
 }
 
 /// libomptarget serves older code, but LLVM 20 changed the entries and 23 the way that regions are

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use bstr::ByteSlice;
 use clap::Command;
 use clap_complete::{Generator, Shell};
 use clap_mangen::Man;
@@ -53,5 +54,6 @@ fn page(command: &Command) -> Result<(String, Vec<u8>)> {
     let page = Man::new(command.clone()).source(concat!("fatlink ", env!("CARGO_PKG_VERSION")));
     let mut text: Vec<u8> = Vec::new();
     page.render(&mut text)?;
-    Ok((page.get_filename(), text))
+    // What follows the help is commands, which must not be filled or hyphenated.
+    Ok((page.get_filename(), text.replace(".SH EXTRA\n", ".SH NOTES\n.nf\n")))
 }

@@ -13,22 +13,13 @@ link() { gxx "$@" $RECORDER -Wl,--wrapper-verbose -o app 2> log; sed -n 's/^# ca
 END
 "#;
 
-struct Cached(Sandbox);
-
-impl Cached {
-    fn new() -> Cached {
-        Cached(Sandbox::new(PROGRAM))
-    }
-
-    #[track_caller]
-    fn prints(&self, script: &str, expected: &str) {
-        self.0.prints(&format!("source link.sh; {script}"), expected);
-    }
+fn cached() -> Sandbox {
+    Sandbox::new(PROGRAM).with_words("source link.sh")
 }
 
 #[test]
 fn a_hit_gives_the_same_bytes_from_any_folder_and_runs_no_tool() {
-    let cached = Cached::new();
+    let cached = cached();
     cached.prints("FATLINK_CACHE= link k.o f.o; mv app plain; link k.o f.o; cmp app plain", "\nmiss miss");
     cached.prints("mkdir -p other/tmp; cp k.o f.o other; cd other; TMPDIR=tmp link k.o f.o; cmp app ../plain; fails grep bin/nvlink log", "hit hit");
     cached.prints("echo 'int extra;' > host.c; link host.c k.o f.o", "hit hit");
@@ -40,7 +31,7 @@ fn a_hit_gives_the_same_bytes_from_any_folder_and_runs_no_tool() {
 
 #[test]
 fn each_part_of_the_key_changes_it() {
-    let cached = Cached::new();
+    let cached = cached();
     cached.prints("link k.o f.o", "miss miss");
     for (change, expected) in [
         ("link f.o k.o", "miss miss"),
@@ -62,7 +53,7 @@ fn each_part_of_the_key_changes_it() {
 
 #[test]
 fn links_through_clang_are_keyed_by_its_tools_and_libraries() {
-    let cached = Cached::new();
+    let cached = cached();
     cached.prints(
         "hipcc -DVALUE=1 --offload-arch=gfx90a k.cu f.cu; link k.o f.o; mv app first; link k.o f.o; cmp app first
         link k.o f.o -Wl,--device-compiler=-O1; link k.o f.o -Wl,-mllvm,-inline-threshold=1
@@ -84,9 +75,9 @@ fn links_through_clang_are_keyed_by_its_tools_and_libraries() {
 
 #[test]
 fn what_cannot_be_known_is_not_cached_and_says_why() {
-    let cached = Cached::new();
-    let said = cached.0.ok(
-        "source link.sh; kern top 1; mainc top; occ top.c main.c; link main.o top.o $OMPLIB -lomp -lomptarget
+    let cached = cached();
+    let said = cached.ok(
+        "kern top 1; mainc top; occ top.c main.c; link main.o top.o $OMPLIB -lomp -lomptarget
         mkdir -p kit/bin; ln -s $CUDA/include kit; printf '#!/bin/sh\\nexec %s \"$@\"' $CUDA/bin/nvlink > kit/bin/nvlink; chmod +x kit/bin/nvlink; CUDA=kit link k.o f.o
         hipcc -DVALUE=1 --offload-arch=gfx90a k.cu f.cu; link k.o f.o -Wl,--device-compiler=-fsave-optimization-record; test ! -e store",
     );
@@ -98,15 +89,15 @@ fn what_cannot_be_known_is_not_cached_and_says_why() {
 
 #[test]
 fn ptx_is_assembled_once_and_warnings_come_again() {
-    let cached = Cached::new();
+    let cached = cached();
     cached.prints(
         "cucc -DVALUE=1 --offload-arch=sm_80 --offload-device-only -S -w f.cu -o f.ptx; cucc -DVALUE=1 --offload-arch=sm_80 --offload-host-only f.cu
         fatlink-embed f.o --image=file=f.ptx,$NV,arch=sm_80,kind=cuda; cucc --offload-arch=sm_80 k.cu
         link k.o f.o; cucc -O2 --offload-arch=sm_80 k.cu; link k.o f.o; link k.o f.o",
         "miss miss\nmiss hit\nhit",
     );
-    let warnings = cached.0.ok(
-        "source link.sh; echo '__device__ int f(int n) { return n < 2 ? n : f(n - 1) + f(n - 2); } __global__ void k(int *p) { *p = f(*p); } int main() {}' > r.cu
+    let warnings = cached.ok(
+        "echo '__device__ int f(int n) { return n < 2 ? n : f(n - 1) + f(n - 2); } __global__ void k(int *p) { *p = f(*p); } int main() {}' > r.cu
         cucc --offload-arch=sm_80 r.cu; gxx r.o $RECORDER 2> first; gxx r.o $RECORDER 2> second; cmp first second; cat second; link r.o",
     );
     assert_contains(&warnings, &["nvlink warning : Stack size", "\nhit"]);
@@ -114,7 +105,7 @@ fn ptx_is_assembled_once_and_warnings_come_again() {
 
 #[test]
 fn damage_is_a_miss_and_an_unusable_cache_fails_nothing() {
-    let cached = Cached::new();
+    let cached = cached();
     cached.prints("link k.o f.o; mv app want", "miss miss");
     for damage in [
         "truncate -s -9 $entry",
@@ -134,7 +125,7 @@ fn damage_is_a_miss_and_an_unusable_cache_fails_nothing() {
 
 #[test]
 fn many_links_share_it_while_it_evicts() {
-    Cached::new().prints(
+    cached().prints(
         "FATLINK_CACHE= gxx k.o f.o $RECORDER -o want; export FATLINK_CACHE_SIZE=6K
         for i in $(seq 16); do gxx k.o f.o $RECORDER -o app$i & links+=($!); done; for link in ${links[@]}; do wait $link; done
         for i in $(seq 16); do cmp want app$i; done; test $(cat store/* | wc -c) -le 6144",
@@ -144,7 +135,7 @@ fn many_links_share_it_while_it_evicts() {
 
 #[test]
 fn the_oldest_entries_go_first_and_other_files_never() {
-    let cached = Cached::new();
+    let cached = cached();
     cached.prints(
         "mkdir store; head -c 100K /dev/zero > store/mine.fatlink; touch -d 2001-01-01 store/*
         link k.o f.o; link f.o k.o; export FATLINK_CACHE_SIZE=$(( $(cat store/[0-9a-f]* | wc -c) + 500 ))
@@ -152,6 +143,6 @@ fn the_oldest_entries_go_first_and_other_files_never() {
         fatlink cache --clear | grep entries; ls store",
         "miss miss\nmiss miss\nhit hit\nmiss miss\nhit hit\nentries: 4\nentries: 0\nmine.fatlink",
     );
-    cached.0.fails("fatlink cache", &["the cache is off"]);
-    cached.0.fails("FATLINK_CACHE_SIZE=big fatlink cache store", &["FATLINK_CACHE_SIZE=big is not a size"]);
+    cached.fails("fatlink cache", &["the cache is off"]);
+    cached.fails("FATLINK_CACHE_SIZE=big fatlink cache store", &["FATLINK_CACHE_SIZE=big is not a size"]);
 }

@@ -38,6 +38,7 @@ static SHARED: LazyLock<PathBuf> = LazyLock::new(|| {
 
 pub struct Sandbox {
     folder: TempDir,
+    words: String,
 }
 
 pub struct Outcome {
@@ -50,10 +51,15 @@ impl Sandbox {
     /// A folder in which `setup` has run.
     #[track_caller]
     pub fn new(setup: &str) -> Sandbox {
-        let sandbox = Sandbox { folder: tempfile::tempdir().unwrap() };
+        let sandbox = Sandbox { folder: tempfile::tempdir().unwrap(), words: String::new() };
         fs::create_dir(sandbox.path("tmp")).unwrap();
         sandbox.ok(setup);
         sandbox
+    }
+
+    /// Shell definitions that every later script starts with.
+    pub fn with_words(self, words: &str) -> Sandbox {
+        Sandbox { words: self.words + words + "\n", ..self }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -73,7 +79,7 @@ impl Sandbox {
         let programs = Path::new(env!("CARGO_BIN_EXE_fatlink")).parent().unwrap().display();
         let mut command = Command::new("bash");
         command
-            .args(["-c", &format!("source \"$ROOT/tests/suite/prelude.sh\"\n{script}")])
+            .args(["-c", &format!("source \"$ROOT/tests/suite/prelude.sh\"\n{}{script}", self.words)])
             .current_dir(self.folder.path())
             .stdin(Stdio::null())
             .env(

@@ -5,6 +5,10 @@ use crate::harness::{Sandbox, assert_contains};
 const PROGRAM: &str = r#"
     cat > main.hip <<'END'
 __device__ int helper();
+#if __clang_major__ == 19
+#undef __managed__
+#define __managed__ __device__
+#endif
 __managed__ long shared_total;
 template <class T, int type> struct __attribute__((device_builtin_surface_type)) Surface { int handle; };
 template <class T, int type, int mode> struct __attribute__((device_builtin_texture_type)) Texture { int handle; };
@@ -50,6 +54,18 @@ fn clang_19_makes_the_same_calls_as_with_its_own_wrapper() {
     };
     assert_contains(&link(""), &["hip launch _Z5firstPi", "xnack+", "_Z5firstPi.kd"]);
     assert_eq!(link(""), link("B="));
+}
+
+#[test]
+fn clang_19s_managed_variables_are_refused_rather_than_left_null() {
+    let sandbox = Sandbox::new(
+        "echo 'static __managed__ int v; __global__ void k() { v++; } int main() { return v; }' > m.hip",
+    );
+    for lto in ["", "-flto"] {
+        let link = format!("LLVM=19; hipcc {lto} --offload-arch=gfx90a m.hip; record {lto} -fuse-ld=lld m.o");
+        sandbox.fails(&link, &["m.o: clang 19's new driver", "__managed__"]);
+    }
+    sandbox.ok("LLVM=19; hipcc --no-offload-new-driver --offload-arch=gfx90a m.hip; gxx m.o $RECORDER; nm m.o | grep -q RegisterManagedVar");
 }
 
 #[test]

@@ -4,43 +4,22 @@ use std::io::Write;
 
 use crate::harness::{Sandbox, assert_contains};
 
-/// A sandbox whose scripts also know the words of `inspect.sh`.
-pub struct Inspector(pub Sandbox);
-
-fn with_words(script: &str) -> String {
-    format!("source \"$ROOT/tests/suite/inspect.sh\"\n{script}")
-}
-
-impl Inspector {
-    /// Starts with the sources `k.cu` and `m.cu`, and a `main.o` that launches both kernels.
-    #[track_caller]
-    pub fn new(setup: &str) -> Inspector {
-        Inspector(Sandbox::new(&with_words(&format!(
-            "kernel_file k; kernel_file m
-            echo 'void launch_k(), launch_m(); int main() {{ launch_k(); launch_m(); }}' | g++ -c -x c++ - -o main.o
-            {setup}"
-        ))))
-    }
-
-    #[track_caller]
-    pub fn ok(&self, script: &str) -> String {
-        self.0.ok(&with_words(script))
-    }
-
-    #[track_caller]
-    pub fn prints(&self, script: &str, expected: &str) {
-        self.0.prints(&with_words(script), expected);
-    }
-
-    #[track_caller]
-    pub fn fails(&self, script: &str, expected: &[&str]) {
-        self.0.fails(&with_words(script), expected);
-    }
+/// A sandbox with the words of `inspect.sh`, the sources `k.cu` and `m.cu`, and a `main.o` that
+/// launches both kernels.
+#[track_caller]
+pub fn inspector(setup: &str) -> Sandbox {
+    let sandbox = Sandbox::new("").with_words("source \"$ROOT/tests/suite/inspect.sh\"");
+    sandbox.ok(&format!(
+        "kernel_file k; kernel_file m
+        echo 'void launch_k(), launch_m(); int main() {{ launch_k(); launch_m(); }}' | g++ -c -x c++ - -o main.o
+        {setup}"
+    ));
+    sandbox
 }
 
 #[test]
 fn curand_has_the_images_and_figures_that_cuobjdump_shows() {
-    let sandbox = Inspector::new("");
+    let sandbox = inspector("");
     for toolkit in ["$CUDA12", "$CUDA13"] {
         let counts = sandbox.ok(&format!(
             "library={toolkit}/lib64/libcurand.so; same_images $library; same_resources $library"
@@ -52,7 +31,7 @@ fn curand_has_the_images_and_figures_that_cuobjdump_shows() {
 
 #[test]
 fn nvcc_objects_in_every_compression_match_cuobjdump() {
-    let sandbox = Inspector::new(
+    let sandbox = inspector(
         "gpus=\"$(code 80 90a 100f) $(ptx 90)\"
         nv k $gpus -Xfatbin=-compress=false -o none.o; nv k $gpus -Xfatbin=-compress-all -o lz4.o
         CUDA=$CUDA13 nv k $gpus -Xfatbin=-compress-all -o zstd.o",
@@ -71,7 +50,7 @@ fn nvcc_objects_in_every_compression_match_cuobjdump() {
 
 #[test]
 fn relocatable_code_is_listed_in_objects_and_as_leftovers_in_programs() {
-    let sandbox = Inspector::new(
+    let sandbox = inspector(
         "nv k -rdc=true -arch=sm_80; nv m -rdc=true $(code 80); ar rcs libboth.a k.o m.o
         $CUDA/bin/nvcc -arch=sm_80 main.o k.o m.o -L$CUDA/lib64 -o app; nv k -rdc=true -gencode=arch=compute_80,code=lto_80 -o lto.o",
     );
@@ -84,7 +63,7 @@ fn relocatable_code_is_listed_in_objects_and_as_leftovers_in_programs() {
 
 #[test]
 fn rocrand_has_the_images_and_figures_that_llvm_shows() {
-    let sandbox = Inspector::new(
+    let sandbox = inspector(
         "cp $ROCRAND rocrand.so; mkdir theirs; llvm-objdump --offloading rocrand.so; mv rocrand.so.*gfx* theirs",
     );
     sandbox.prints(
@@ -103,7 +82,7 @@ fn rocrand_has_the_images_and_figures_that_llvm_shows() {
 
 #[test]
 fn every_amd_processor_is_named_as_clang_names_it() {
-    let sandbox = Inspector::new("");
+    let sandbox = inspector("");
     sandbox.ok(
         "gpus=$(clang --target=amdgcn-amd-amdhsa -nogpulib -mcpu=help 2>&1 | grep -o 'gfx[-0-9a-z]*'); test $(wc -w <<<$gpus) -gt 45
         for gpu in $gpus gfx90a:xnack+ gfx906:sramecc-:xnack- gfx942:sramecc+; do
@@ -115,7 +94,7 @@ fn every_amd_processor_is_named_as_clang_names_it() {
 
 #[test]
 fn bundles_of_every_form_give_the_bundlers_bytes() {
-    let sandbox = Inspector::new(
+    let sandbox = inspector(
         "gpus=--offload-arch=gfx1100,gfx90a:xnack+
         hip $gpus --cuda-device-only k.cu -o plain
         bundle='--targets=host-x86_64-unknown-linux-gnu --input=/dev/null'
@@ -128,14 +107,14 @@ fn bundles_of_every_form_give_the_bundlers_bytes() {
         done",
     );
     // No current tool writes version 1 or zlib, so the real bundler vouches for ours.
-    let plain = sandbox.0.read("plain");
+    let plain = sandbox.read("plain");
     let mut zlib = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::default());
     zlib.write_all(&plain).unwrap();
     for (name, method, stream) in
         [("v1-zlib", 0, zlib.finish().unwrap()), ("v1", 1, zstd::encode_all(&plain[..], 3).unwrap())]
     {
         let size = (plain.len() as u32).to_le_bytes();
-        sandbox.0.write(name, [b"CCOB", &[1, 0, method, 0], &size, &[0; 8][..], &stream].concat());
+        sandbox.write(name, [b"CCOB", &[1, 0, method, 0], &size, &[0; 8][..], &stream].concat());
         sandbox.prints(&format!("clang-offload-bundler --type=o --list --input={name} | grep -c gfx"), "2");
     }
     sandbox.prints(
@@ -149,7 +128,7 @@ fn bundles_of_every_form_give_the_bundlers_bytes() {
 
 #[test]
 fn hip_objects_of_both_drivers_are_read() {
-    let sandbox = Inspector::new(
+    let sandbox = inspector(
         "gpus=--offload-arch=gfx1100,gfx90a; hip $gpus k.cu; LLVM=19 hip $gpus --offload-compress m.cu
         g++ main.o k.o m.o $RECORDER -o app; hip $gpus -fgpu-rdc k.cu -o old.o; hipcc $gpus k.cu -o new.o
         hip $gpus -fgpu-rdc --cuda-device-only --gpu-bundle-output --offload-compress k.cu -o device.bc",
@@ -168,7 +147,7 @@ fn hip_objects_of_both_drivers_are_read() {
 
 #[test]
 fn c16_packages_in_objects_bitcode_archives_and_programs() {
-    let sandbox = Inspector::new(
+    let sandbox = inspector(
         "cucc --offload-arch=sm_80,sm_90 k.cu; cucc --offload-arch=sm_80,sm_90 -flto m.cu -o m.bc; LLVM=23 cucc --offload-arch=sm_80,sm_90 m.cu
         ar rcs libk.a k.o; ar rcsT libthin.a m.o libk.a; culink main.o k.o m.o $CUDART -o app
         kern top 1; mainc top; occ top.c; olink main.c top.o -o omp",
@@ -192,8 +171,8 @@ fn version_2_packages_with_kinds_that_have_no_name() {
         [0x2_AD10_FF10, 152, 32, 2, 77 | 64 << 16, 0, 0, 148, 3, 2 << 16, 112, 1, 151, 1, 136, 141];
     let mut package: Vec<u8> = words.into_iter().chain([5]).flat_map(u64::to_le_bytes).collect();
     package.extend(b"arch\0sm_90\0\0abcd");
-    let sandbox = Inspector::new("");
-    sandbox.0.write("v2", package);
+    let sandbox = inspector("");
+    sandbox.write("v2", package);
     sandbox.prints(
         "listed .kind,.format,.arch,.size v2; fatlink extract v2 --kind 64 -o -",
         "64/kind-77//3 cuda/unknown/sm_90/1\nabc",
@@ -202,7 +181,7 @@ fn version_2_packages_with_kinds_that_have_no_name() {
 
 #[test]
 fn filters_combine() {
-    let sandbox = Inspector::new(
+    let sandbox = inspector(
         "nv k $(code 80 90a) $(ptx 80); nv m $(code 90); hip --offload-arch=gfx90a:xnack- m.cu -o h.o; ar rcs lib.a k.o m.o h.o",
     );
     for (filter, expected) in [
@@ -227,7 +206,7 @@ fn filters_combine() {
 
 #[test]
 fn hidden_containers_unknown_kinds_and_windows_objects() {
-    let sandbox = Inspector::new(
+    let sandbox = inspector(
         r#"nv k $(code 80); section k.o .nv_fatbin > k.fatbin
         holding() { printf '.section %s\n%s\n.incbin "k.fatbin"\n' "$1" "$2" | clang "${@:3}" -c -x assembler -; }
         holding .rodata '.quad 0x00100001ba55ed50, 80; .zero 83' -o hidden.o
@@ -245,12 +224,12 @@ fn hidden_containers_unknown_kinds_and_windows_objects() {
 
 #[test]
 fn folders_count_each_file_once_and_go_on_after_damage() {
-    let sandbox = Inspector::new(
+    let sandbox = inspector(
         "mkdir -p env/lib; nv k $(code 80) -o env/lib/k.o; nv m $(code 90); cp main.o k.cu env; mkfifo env/pipe
         ln -s k.o env/lib/alias.o; ln -s ../m.o env/outside.o; ln -s .. env/lib/loop; ln -s nowhere env/dangling",
     );
     sandbox.prints("listed .file env", "env/lib/k.o env/outside.o");
-    let outcome = sandbox.0.run("head -c 900 m.o > env/cut.o; fatlink ls env");
+    let outcome = sandbox.run("head -c 900 m.o > env/cut.o; fatlink ls env");
     assert_eq!((outcome.code, outcome.stdout.lines().count()), (Some(1), 3));
     assert_contains(&outcome.stderr, &["env/cut.o: damaged ELF file"]);
     sandbox.fails("fatlink ls k.cu", &["k.cu: not an object"]);
@@ -258,7 +237,7 @@ fn folders_count_each_file_once_and_go_on_after_damage() {
 
 #[test]
 fn thousands_of_images_are_summarised_and_pipes_stay_plain_and_quiet() {
-    let sandbox = Inspector::new(
+    let sandbox = inspector(
         "nv k $(code 80 90); section k.o .nv_fatbin > one; cat $(printf 'one %.0s' {1..1500}) > many",
     );
     assert_contains(&sandbox.ok("fatlink ls many"), &["sm_80  cubin     1500", "3000 images"]);
@@ -289,7 +268,7 @@ fn thousands_of_images_are_summarised_and_pipes_stay_plain_and_quiet() {
 
 #[test]
 fn names_from_inputs_stay_text_and_inside_the_folder() {
-    let sandbox = Inspector::new(
+    let sandbox = inspector(
         r"echo one > a; echo two > b
         fatlink-pack -o package --image=file=a,file=b,$NV,arch=$'../../up\e[2J',note=$'\t\n'
         cp package $'..\xff\n'; mkdir other; cp package other; ar qc lib.a package other/package",
@@ -310,7 +289,7 @@ fn names_from_inputs_stay_text_and_inside_the_folder() {
 
 #[test]
 fn false_sizes_are_refused_before_memory_is_taken() {
-    let sandbox = Inspector::new(
+    let sandbox = inspector(
         "for CUDA in $CUDA12 $CUDA13; do nv k $(code 80) -Xfatbin=-compress-all; section k.o .nv_fatbin > ${CUDA##*-}; done",
     );
     for (offset, bytes, message) in [
@@ -334,14 +313,14 @@ fn false_sizes_are_refused_before_memory_is_taken() {
 
 #[test]
 fn damage_never_makes_a_command_panic() {
-    let sandbox = Inspector::new(
+    let sandbox = inspector(
         "nv k $(code 80 90) $(ptx 80) -Xfatbin=-compress=false; section k.o .nv_fatbin > fatbin; nv m -rdc=true -arch=sm_90; ld -r k.o m.o -o joined
         gpus=--offload-arch=gfx1100,gfx90a; hip $gpus --cuda-device-only --no-gpu-bundle-output k.cu --no-offload-arch=gfx90a -o hsaco
         hip $gpus --cuda-device-only k.cu -o bundle; hip $gpus --cuda-device-only --offload-compress k.cu -o compressed",
     );
     let mut random = fastrand::Rng::with_seed(1);
     for name in ["fatbin", "joined", "hsaco", "bundle", "compressed"] {
-        let intact = sandbox.0.read(name);
+        let intact = sandbox.read(name);
         for round in 0..40 {
             let mut damaged = intact.clone();
             for _ in 0..4 {
@@ -349,7 +328,7 @@ fn damage_never_makes_a_command_panic() {
                 damaged[random.usize(4..span)] = [0, 0xFF, random.u8(..)][random.usize(..3)];
             }
             damaged.truncate(if round % 8 == 0 { random.usize(..intact.len()) } else { intact.len() });
-            sandbox.0.write(&format!("{name}-{round}.bad"), damaged);
+            sandbox.write(&format!("{name}-{round}.bad"), damaged);
         }
     }
     let statuses = sandbox.ok(

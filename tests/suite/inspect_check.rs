@@ -1,11 +1,11 @@
 //! `fatlink check`: verdicts and exit statuses on what real compilers make.
 
 use crate::harness::{LINKERS, assert_contains};
-use crate::inspect::Inspector;
+use crate::inspect::inspector;
 
 #[test]
 fn nvidia_rules_for_cubins_ptx_and_suffixes() {
-    let sandbox = Inspector::new(
+    let sandbox = inspector(
         "nv k $(code 80 90a 100f) -o cubins.o; nv k $(code 80) $(ptx 86) -o jit.o; nv k $(ptx 90a 100f) -o bound.o",
     );
     for (arguments, expected) in [
@@ -25,7 +25,7 @@ fn nvidia_rules_for_cubins_ptx_and_suffixes() {
 
 #[test]
 fn the_parts_that_lack_code_are_named() {
-    let sandbox = Inspector::new("nv k $(code 80 90); cucc --offload-arch=sm_80 m.cu; ar rcs lib.a k.o m.o");
+    let sandbox = inspector("nv k $(code 80 90); cucc --offload-arch=sm_80 m.cu; ar rcs lib.a k.o m.o");
     let report = sandbox.ok("fails fatlink check lib.a --gpu sm_86 --gpu sm_90");
     assert_contains(
         &report,
@@ -40,7 +40,7 @@ fn the_parts_that_lack_code_are_named() {
 
 #[test]
 fn c06_an_image_that_lacks_a_kernel_does_not_count() {
-    let sandbox = Inspector::new(
+    let sandbox = inspector(
         "cucc --offload-arch=sm_80,sm_90 k.cu; cucc --offload-arch=sm_80 m.cu
         ld -r k.o m.o -o joined.o; B= culink main.o k.o m.o $CUDART -o app",
     );
@@ -55,7 +55,7 @@ fn c06_an_image_that_lacks_a_kernel_does_not_count() {
 
 #[test]
 fn an_nvcc_device_link_falls_back_on_the_ptx_of_all_its_inputs() {
-    let sandbox = Inspector::new(
+    let sandbox = inspector(
         "nv k -rdc=true -arch=sm_80; nv m -rdc=true -arch=sm_80; nv m -rdc=true $(code 80) -o bare.o; nv m $(code 80) -o whole.o",
     );
     for (other, expected) in [("m.o", "jit 0"), ("bare.o", "cannot-run 1"), ("whole.o", "cannot-run 1")] {
@@ -70,7 +70,7 @@ fn an_nvcc_device_link_falls_back_on_the_ptx_of_all_its_inputs() {
 
 #[test]
 fn amd_features_and_generic_targets() {
-    let sandbox = Inspector::new(
+    let sandbox = inspector(
         "hip --offload-arch=gfx90a:xnack+,gfx11-generic,gfx942 k.cu; nv m $(code 80); ar rcs both.a k.o m.o",
     );
     for (arguments, expected) in [
@@ -89,7 +89,7 @@ fn amd_features_and_generic_targets() {
 
 #[test]
 fn c08_entries_without_an_image_are_found() {
-    let sandbox = Inspector::new("kern top 1; mainc top; occ top.c; occ main.c -o omp.o; nv m $(code 80)");
+    let sandbox = inspector("kern top 1; mainc top; occ top.c; occ main.c -o omp.o; nv m $(code 80)");
     for linker in LINKERS {
         let report = sandbox.ok(&format!(
             "gcc -fuse-ld={linker} omp.o top.o $OMPLIB -lomp -lomptarget -o app; fails fatlink check app"
@@ -115,7 +115,7 @@ fn c08_entries_without_an_image_are_found() {
 
 #[test]
 fn errors_exit_with_two() {
-    let sandbox = Inspector::new("nv k $(code 80); head -c 2000 k.o > cut.o");
+    let sandbox = inspector("nv k $(code 80); head -c 2000 k.o > cut.o");
     for arguments in [
         "absent --gpu sm_80",
         "k.o cut.o --gpu sm_80",
@@ -124,7 +124,7 @@ fn errors_exit_with_two() {
         "k.o --gpu gfx90a:xnack",
         "k.o --gpu sm_80 >/dev/full",
     ] {
-        let outcome = sandbox.0.run(&format!("fatlink check {arguments}"));
+        let outcome = sandbox.run(&format!("fatlink check {arguments}"));
         assert_eq!((outcome.code, &*outcome.stdout), (Some(2), ""), "{arguments}");
         assert_contains(&outcome.stderr, &["error"]);
     }
@@ -132,7 +132,7 @@ fn errors_exit_with_two() {
 
 #[test]
 fn programs_with_nvccs_code() {
-    let sandbox = Inspector::new(
+    let sandbox = inspector(
         "for x in k j; do echo \"__global__ void $x() {} void call_$x() { $x<<<1, 1>>>(); }\" > $x.cu; done; echo 'int main() {}' > empty.cpp",
     );
     // nvcc's link adds a container with nothing in it.

@@ -1,11 +1,11 @@
 //! `fatlink prune`: it keeps what nvprune keeps, and the result still links and registers.
 
 use crate::harness::{LINKERS, assert_contains};
-use crate::inspect::Inspector;
+use crate::inspect::inspector;
 
 #[test]
 fn objects_archives_and_fat_binaries_keep_what_nvprune_keeps() {
-    let sandbox = Inspector::new(
+    let sandbox = inspector(
         "CUDA=$CUDA13; nv k $(code 80 86 90) $(ptx 90); nv m $(code 80 90) -rdc=true; ar rcs lib.a k.o m.o; section k.o .nv_fatbin > k.fatbin",
     );
     for (file, gpu, expected) in
@@ -28,7 +28,7 @@ fn objects_archives_and_fat_binaries_keep_what_nvprune_keeps() {
 
 #[test]
 fn ptx_stays_where_it_is_needed_or_asked_for() {
-    let sandbox = Inspector::new("nv k $(code 80 90a) $(ptx 80 90)");
+    let sandbox = inspector("nv k $(code 80 90a) $(ptx 80 90)");
     for (arguments, expected) in [
         ("sm_90", "sm_90a/cubin"),
         ("sm_120", "sm_90/ptx"),
@@ -44,7 +44,7 @@ fn ptx_stays_where_it_is_needed_or_asked_for() {
 
 #[test]
 fn host_code_follows_the_containers_that_move() {
-    let sandbox = Inspector::new("");
+    let sandbox = inspector("");
     for (compile, gpu, magic) in [
         ("cucc --offload-arch=sm_80,sm_90", "sm_90", "start=ba55ed50"),
         ("hip --offload-arch=gfx90a,gfx1100", "gfx90a", "start=4c435f5f"),
@@ -64,7 +64,7 @@ fn host_code_follows_the_containers_that_move() {
 
 #[test]
 fn bundles_stay_readable_by_the_bundler() {
-    let sandbox = Inspector::new(
+    let sandbox = inspector(
         "gpus=--offload-arch=gfx90a:xnack+,gfx90a:xnack-,gfx1100; hip $gpus -fgpu-rdc k.cu m.cu; hip $gpus --cuda-device-only k.cu -o bundle",
     );
     sandbox.prints(
@@ -81,7 +81,7 @@ fn bundles_stay_readable_by_the_bundler() {
 
 #[test]
 fn packages_link_with_both_wrappers() {
-    let sandbox = Inspector::new(
+    let sandbox = inspector(
         "cucc --offload-arch=sm_80,sm_86,sm_90 k.cu; LLVM=23 cucc --offload-arch=sm_80,sm_86,sm_90 m.cu; ar rcsT thin.a k.o m.o",
     );
     for shims in ["", "B="] {
@@ -102,7 +102,7 @@ fn packages_link_with_both_wrappers() {
 
 #[test]
 fn a_container_is_emptied_only_on_request() {
-    let sandbox = Inspector::new("nv k $(code 80 90); nv m $(code 80); ar rcs lib.a k.o m.o");
+    let sandbox = inspector("nv k $(code 80 90); nv m $(code 80); ar rcs lib.a k.o m.o");
     sandbox.fails(
         "fatlink prune lib.a --keep sm_90 -o out.a",
         &["lib.a(m.o)", "no code for sm_90, only for sm_80", "--allow-empty"],

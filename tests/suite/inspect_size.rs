@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::harness::assert_contains;
-use crate::inspect::Inspector;
+use crate::inspect::inspector;
 
 /// The node's stored size, having checked that its children add up to it.
 fn total(node: &Value) -> u64 {
@@ -16,7 +16,7 @@ fn total(node: &Value) -> u64 {
 
 #[test]
 fn every_level_adds_up_to_the_size_of_the_file() {
-    let sandbox = Inspector::new(
+    let sandbox = inspector(
         "nv k -rdc=true -arch=sm_80; cucc --offload-arch=sm_80 -flto m.cu -o m.bc; hip --offload-arch=gfx90a,gfx1100 --offload-compress m.cu
         ar rcs lib.a k.o m.o main.o k.cu; mkdir folder; cp lib.a m.bc main.o k.cu folder",
     );
@@ -36,7 +36,7 @@ fn every_level_adds_up_to_the_size_of_the_file() {
 
 #[test]
 fn a_kernels_size_is_that_of_its_code() {
-    let sandbox = Inspector::new("nv k $(code 80); fatlink extract k.o -o - > k.cubin");
+    let sandbox = inspector("nv k $(code 80); fatlink extract k.o -o - > k.cubin");
     sandbox.prints(
         "fatlink size k.o --by kernel --json | jq '.children[] | select(.name == \"k(int*)\").stored_size'",
         &sandbox.ok("llvm-size -A k.cubin | awk '$1 == \".text._Z1kPi\" { print $2 }'"),
@@ -45,7 +45,7 @@ fn a_kernels_size_is_that_of_its_code() {
 
 #[test]
 fn duplicates_and_leftovers_are_pointed_out() {
-    let sandbox = Inspector::new(
+    let sandbox = inspector(
         "nv k -rdc=true $(code 80); nv m -rdc=true $(code 80); cp k.o again.o; ar rcs lib.a k.o m.o again.o
         $CUDA/bin/nvcc -arch=sm_80 main.o k.o m.o -L$CUDA/lib64 -o app",
     );
@@ -72,11 +72,11 @@ visit();
 
 #[test]
 fn the_page_draws_to_scale_drills_down_and_keeps_names_as_text() {
-    let sandbox = Inspector::new(
+    let sandbox = inspector(
         "nv k $(code 80 90); mkdir '<'; cp k.o '</script>'; cp k.o '<!--<script><img src=x>.o'
         fatlink size '</script>' '<!--'* --html page.html",
     );
-    sandbox.0.write("visitor", VISITOR);
+    sandbox.write("visitor", VISITOR);
     let page = sandbox.ok(
         "cat page.html visitor > visited.html
         chromium --headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update \
@@ -99,7 +99,7 @@ fn the_page_draws_to_scale_drills_down_and_keeps_names_as_text() {
 
 #[test]
 fn diff_shows_gpus_kernels_and_resources() {
-    let sandbox = Inspector::new(
+    let sandbox = inspector(
         "kernel_file gone; kernel_file fresh; cat k.cu m.cu gone.cu > old.cu; nv old $(code 75 80)
         sed 's/256/512/; s/^  tile.p.2.. = .*/  tile[p[2]] = local[p[3]] + sin((double) p[4]);/' k.cu | cat - m.cu fresh.cu > new.cu; nv new $(code 80 90)",
     );

@@ -198,7 +198,32 @@ fn c11_damage_is_named_unless_nothing_needs_the_member() {
         sandbox.fails("go main.o libbad.a", &["libbad.a(bad.o): ", message]);
         sandbox.prints("go main.o top.o libbad.a", "top=1");
     }
-    sandbox.fails("head -c 2000 top.o > short.o; go main.o short.o", &["short.o: damaged ELF file"]);
+    sandbox.fails(
+        "head -c 2000 top.o > short.o; go main.o short.o",
+        &["short.o: damaged ELF file: section table (", " bytes at offset "],
+    );
+}
+
+#[test]
+fn c11_members_behind_a_broken_header_or_a_lost_file_are_still_found() {
+    let sandbox = Sandbox::new(
+        r"kern top 1; kern lib 7; kern spare 3; mainc top lib; occ top.c lib.c spare.c main.c
+        ar rcs whole.a top.o spare.o lib.o; ar rcsT thin.a top.o spare.o lib.o; ar rcs last.a top.o lib.o spare.o
+        sed 's|\(spare.o/ .\{39\}\).|\1x|' whole.a > header.a; fails cmp whole.a header.a; head -c -100 last.a > cut.a; rm spare.o",
+    );
+    for (archive, damage) in
+        [("header.a", "member header after offset"), ("cut.a", "spare.o: member ("), ("thin.a", "spare.o")]
+    {
+        sandbox.prints(&format!("go main.o {archive}"), "top=1 lib=7");
+        sandbox.fails(&format!("fatlink ls {archive}"), &[archive, damage]);
+    }
+    // Only the device needs this one, so nothing but our message can point to it.
+    sandbox.fails(
+        "echo '__device__ int f(); __global__ void k() { f(); }' > k.cu; echo '__device__ int f() { return 1; }' > f.cu
+        cucc --offload-arch=sm_80 k.cu f.cu; section f.o .llvm.offloading | head -c 100 > cut.bin
+        llvm-objcopy --update-section .llvm.offloading=cut.bin f.o; ar rcs libf.a f.o; gxx -shared k.o libf.a",
+        &["device link for sm_80 failed", "libf.a(f.o): .llvm.offloading: package at offset 0: total size"],
+    );
 }
 
 #[test]

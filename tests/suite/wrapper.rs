@@ -143,15 +143,6 @@ fn a_long_link_shows_progress_only_on_a_terminal() {
 }
 
 #[test]
-fn the_same_bytes_whatever_the_jobs_and_folders() {
-    Sandbox::new(&format!("{CUDA_PROGRAM}; kern top 1; occ -g top.c; cucc -g --offload-arch=sm_80,sm_90 b/k.cu -o b/k.o")).ok("
-        for CUDA in $CUDA12 $CUDA13; do
-            link() { olink -g --cuda-path=$CUDA a/k.o b/k.o top.o $RECORDER \"$@\"; }
-            mkdir -p 'other tmp'; link -o one -Wl,--wrapper-jobs=1; TMPDIR='other tmp' link -o two -Wl,--wrapper-jobs=3; cmp one two
-        done");
-}
-
-#[test]
 fn c12_missing_tools_are_named_and_the_linkers_status_is_passed_on() {
     let sandbox = Sandbox::new(&format!(
         "{CUDA_PROGRAM}; kern top 1; mainc top; occ top.c; gcc -c main.c; mkdir empty
@@ -179,21 +170,6 @@ fn c12_missing_tools_are_named_and_the_linkers_status_is_passed_on() {
     }
     let killed = sandbox.run("fatlink-ld --cuda-path=$CUDA --linker-path=./killed a/k.o");
     assert_eq!((killed.code, killed.stderr.contains("killed was killed")), (Some(137), true));
-}
-
-#[test]
-fn a_signal_stops_the_children_and_leaves_no_temporary_file() {
-    let sandbox = Sandbox::new(&format!(
-        "{CUDA_PROGRAM}; printf '#!/bin/sh\\necho $$ > child\\nexec sleep 600\\n' > slow; chmod +x slow"
-    ));
-    sandbox.prints(
-        "set -m; for signal in INT TERM; do
-            rm -f child; fatlink-ld --cuda-path=$CUDA --linker-path=./slow a/k.o &
-            until [ -s child ]; do kill -0 $!; sleep 0.05; done
-            kill -$signal $!; wait $! || echo $?; ls tmp; test ! -d /proc/$(cat child)
-        done",
-        "130\n143",
-    );
 }
 
 #[test]
@@ -260,15 +236,4 @@ fn links_that_are_out_of_scope_go_to_llvm_or_are_refused() {
         "fatlink-ld --host-triple=riscv64-linux-gnu top.o",
         &["cannot register device code on riscv64 hosts"],
     );
-}
-
-#[test]
-fn shims_are_private_repeatable_and_replace_nothing_else() {
-    let sandbox = Sandbox::new("for i in $(seq 8); do fatlink shims > said.$i & done; wait");
-    sandbox.prints("cat said.* | uniq | wc -l; stat -c %a \"$(fatlink shims)\"; $(fatlink shims)/llvm-offload-binary --version | cut -d' ' -f1", "1\n700\nfatlink-pack");
-    sandbox.fails(
-        "mkdir bin; echo real > bin/ld; fatlink shims bin",
-        &["bin/ld: something that is not fatlink's has that name"],
-    );
-    sandbox.prints("cat bin/ld", "real");
 }
