@@ -5,7 +5,11 @@ use crate::harness::{Sandbox, assert_contains, code_block};
 #[test]
 fn the_example_in_the_manual() {
     let sandbox = Sandbox::new("cp -r \"$ROOT/examples\" .");
-    sandbox.ok(&code_block("docs/packing.md", "## Kernels without a CUDA compiler on the host side", "sh"));
+    sandbox.ok(&code_block(
+        "docs/commands/fatlink-embed.md",
+        "## Kernels without a CUDA compiler on the host side",
+        "sh",
+    ));
     sandbox
         .prints("kernels launch; $CUDA/bin/cuobjdump -lptx launch | wc -l", "sm_80:answer sm_90:answer\n1");
     assert_eq!(sandbox.run("CUDA_VISIBLE_DEVICES= LD_LIBRARY_PATH=$CUDA/lib64 ./launch").code, Some(77));
