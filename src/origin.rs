@@ -11,7 +11,7 @@ use std::sync::Arc;
 pub struct Origin {
     pub file: Arc<Path>,
     /// Member names, from the outermost archive inwards.
-    pub members: Vec<Vec<u8>>,
+    pub members: Vec<Arc<[u8]>>,
 }
 
 impl Origin {
@@ -21,7 +21,7 @@ impl Origin {
 
     pub fn member(&self, name: &[u8]) -> Origin {
         let mut origin = self.clone();
-        origin.members.push(name.to_vec());
+        origin.members.push(name.into());
         origin
     }
 

@@ -2,27 +2,44 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use crate::bytes::Bytes;
 use crate::origin::printable_path;
+use crate::sys::changes::{self, Stamp};
+use crate::sys::file;
 
-pub type Key = blake3::Hash;
+pub struct Key {
+    pub digest: blake3::Hash,
+    /// The files whose contents are in the digest, as they were then.
+    files: Vec<(PathBuf, Option<Stamp>)>,
+}
+
+impl Key {
+    /// Fails if a tool may have read other contents than the digest stands for.
+    pub fn verify(&self) -> Result<()> {
+        self.files.iter().try_for_each(|(path, stamp)| changes::compare(path, *stamp))
+    }
+}
 
 /// Changes when the same key would stand for other contents.
 const SCHEMA: &str = concat!("fatlink ", env!("CARGO_PKG_VERSION"), " cache 2");
 
-pub struct KeyBuilder(blake3::Hasher);
+pub struct KeyBuilder {
+    hasher: blake3::Hasher,
+    files: Vec<(PathBuf, Option<Stamp>)>,
+}
 
 impl KeyBuilder {
     pub fn new() -> KeyBuilder {
-        KeyBuilder(blake3::Hasher::new_derive_key(SCHEMA))
+        KeyBuilder { hasher: blake3::Hasher::new_derive_key(SCHEMA), files: Vec::new() }
     }
 
     /// Each field carries its length, so that no two lists of fields run together alike.
     pub fn field(&mut self, bytes: impl AsRef<[u8]>) -> &mut KeyBuilder {
-        self.0.update(&(bytes.as_ref().len() as u64).to_le_bytes()).update(bytes.as_ref());
+        self.hasher.update(&(bytes.as_ref().len() as u64).to_le_bytes()).update(bytes.as_ref());
         self
     }
 
@@ -36,7 +53,13 @@ impl KeyBuilder {
         Ok(())
     }
 
-    pub fn finish(&self) -> Key {
-        self.0.finalize()
+    /// Adds a file by its contents, so that a copy in another folder gives the same key, and returns them.
+    pub fn input_file(&mut self, path: &Path) -> Result<Bytes> {
+        self.files.push((path.to_owned(), Stamp::at(path)));
+        file::read(path).inspect(|data| _ = self.field(&**data))
+    }
+
+    pub fn finish(self) -> Key {
+        Key { digest: self.hasher.finalize(), files: self.files }
     }
 }

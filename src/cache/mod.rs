@@ -56,7 +56,7 @@ impl Cache {
     }
 
     fn path_of(&self, key: &Key) -> PathBuf {
-        self.folder.join(format!("{}{EXTENSION}", key.to_hex()))
+        self.folder.join(format!("{}{EXTENSION}", key.digest.to_hex()))
     }
 
     /// An entry is its blobs, then the size of each, then a checksum of the key and all that.
@@ -79,6 +79,7 @@ impl Cache {
     }
 
     pub fn put<const N: usize>(&self, key: &Key, blobs: [Rope; N]) -> Result<()> {
+        key.verify()?;
         let sizes: Vec<u8> = blobs.iter().flat_map(|blob| blob.len().to_le_bytes()).collect();
         let mut entry = Rope::default();
         blobs.into_iter().for_each(|blob| entry.append(blob));
@@ -95,7 +96,8 @@ impl Cache {
             let name = entry.file_name().into_string().ok()?;
             let metadata = entry.metadata().ok().filter(fs::Metadata::is_file)?;
             let last_used = metadata.modified().ok()?;
-            let is_entry = name.strip_suffix(EXTENSION).is_some_and(|digest| Key::from_hex(digest).is_ok());
+            let is_entry =
+                name.strip_suffix(EXTENSION).is_some_and(|digest| blake3::Hash::from_hex(digest).is_ok());
             let is_abandoned = name.starts_with(output::TEMPORARY_PREFIX)
                 && last_used.elapsed().is_ok_and(|age| age > ABANDONED_AFTER);
             (is_entry || is_abandoned).then(|| Stored { path: entry.path(), size: metadata.len(), last_used })
@@ -123,7 +125,7 @@ impl Cache {
 
 fn checksum<'a>(key: &Key, pieces: impl IntoIterator<Item = &'a [u8]>) -> [u8; 4] {
     let mut hasher = crc32fast::Hasher::new();
-    hasher.update(key.as_bytes());
+    hasher.update(key.digest.as_bytes());
     pieces.into_iter().for_each(|piece| hasher.update(piece));
     hasher.finalize().to_le_bytes()
 }

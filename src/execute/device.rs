@@ -19,7 +19,7 @@ use crate::input::inputs::Inputs;
 use crate::input::request::Request;
 use crate::plan::{DeviceLink, Plan, Staged};
 use crate::sys::progress::Progress;
-use crate::sys::{changes, cleanup, file, output, parallel, report, trace};
+use crate::sys::{changes, children, file, output, parallel, report, trace};
 
 /// Stands for the scratch folder in stored messages. No path can hold it.
 const SCRATCH_MARK: &str = "\0";
@@ -80,10 +80,10 @@ fn link_all(plan: &Plan, options: &Options, scratch: &Path) -> Result<Vec<Linked
 
 /// Writes the inputs where the link's commands expect them.
 pub fn stage(link: &DeviceLink) -> Result<()> {
-    for Staged { path, origin, data, is_whole_file } in &link.inputs {
+    for Staged { path, file, data, is_whole_file, .. } in &link.inputs {
         // A kept file of an earlier link may be a link to the user's object.
         let _ = fs::remove_file(path);
-        if !(*is_whole_file && path::absolute(&origin.file).and_then(|file| symlink(file, path)).is_ok()) {
+        if !(*is_whole_file && path::absolute(file).and_then(|file| symlink(file, path)).is_ok()) {
             output::write(path, data.clone())?;
         }
     }
@@ -129,7 +129,8 @@ impl<'a> Runner<'a> {
         let Some(cache) = &self.cache else { return jobs };
         let find = |link: &&DeviceLink| {
             let key = trace::span(format_args!("look up: {}", link.target), || self.identifier.key(link))?;
-            Ok((key, cache.get(&key).and_then(|blobs| self.restore(link, blobs).ok())))
+            let linked = cache.get(&key).and_then(|blobs| self.restore(link, blobs).ok());
+            Ok((key, linked))
         };
         let results: Vec<Option<Result<_>>> =
             parallel::run_jobs(&links, self.options.jobs, |link| size(link), find, |_| false);
@@ -161,7 +162,7 @@ impl<'a> Runner<'a> {
 
     fn store(&self, cache: &Cache, key: &Key, link: &DeviceLink, linked: &Linked) -> Result<()> {
         // The key stands for the inputs as they were.
-        changes::verify()?;
+        link.all_inputs().try_for_each(|input| changes::verify_one(&input.file))?;
         let messages = linked.messages.replace(self.scratch_prefix, SCRATCH_MARK);
         let ptx = link.kept_ptx.as_deref().map(file::read).transpose()?.map(Rope::from);
         cache.put(
@@ -195,7 +196,7 @@ impl<'a> Runner<'a> {
                 self.explain(job.link, format_args!("not stored, because {error:#}"));
             }
             // Those that fail after the first were stopped by it, and have nothing to tell.
-            result.map_err(|error| cleanup::stop_children().then_some((error, messages)))
+            result.map_err(|error| children::stop().then_some((error, messages)))
         };
         let results = progress.ticking(|| {
             parallel::run_jobs(&pending, self.options.jobs, |job| size(job.link), work, Result::is_err)

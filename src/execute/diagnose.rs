@@ -29,10 +29,11 @@ pub fn in_users_terms(output: &[u8], link: &DeviceLink, scratch: &Path) -> Vec<u
     text.replace(scratch.join("").as_os_str().as_bytes(), "")
 }
 
-/// NVIDIA's tools exit with success when the disk is full, and leave what they could write.
+/// nvlink and GNU ld can exit with success when the disk is full, and leave what they could write.
 pub fn check_whole(made: &Bytes, path: &Path) -> Result<()> {
     let is_whole = match Format::of(made) {
         Format::Cubin => elf::end_of_tables(made).is_some_and(|end| end <= made.len()),
+        Format::Elf => elf::Elf::parse(made).is_ok(),
         Format::Fatbin => fatbin::read(made).is_ok(),
         format => format != Format::Unknown,
     };

@@ -4,21 +4,22 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
+use std::process::ExitStatus;
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
 
 use super::diagnose;
 use crate::format::elf::Editor;
-use crate::format::{depfile, package};
+use crate::format::{Format, depfile, package};
 use crate::input::request::Request;
 use crate::origin::printable_path;
 use crate::plan::{Bundle, HostLink, Plan};
 use crate::register::HUGE_PAYLOAD;
 use crate::select::check::Expectation;
 use crate::select::{Corrections, Selection};
-use crate::sys::cleanup::{self, Guard};
-use crate::sys::{changes, file, output, process, report, scratch, trace};
+use crate::sys::unfinished::Unfinished;
+use crate::sys::{changes, children, file, output, process, report, scratch, trace};
 use crate::toolchain::WRAPPER_PROGRAM;
 
 pub enum Outcome {
@@ -32,8 +33,17 @@ pub enum Outcome {
 /// Leaves an output behind only if it is right.
 pub fn link_host_and_check(plan: &Plan, request: &Request, selection: &Selection) -> Result<Outcome> {
     let Some(host) = &plan.host else { return Ok(Outcome::Linked) };
-    let unchecked = Guard::output(&host.output);
-    let (code, expectation) = thread::scope(|scope| {
+    if request.line.relocatable && !plan.bundles.is_empty() && host.output != Path::new("/dev/null") {
+        let is_stream =
+            host.output == Path::new("-") || matches!(output::regular_file_for(&host.output), Ok(None));
+        ensure!(
+            !is_stream,
+            "{}: with device code, -r needs a regular file to write to",
+            printable_path(&host.output)
+        );
+    }
+    let unchecked = Unfinished::new(&host.output)?;
+    let (status, expectation) = thread::scope(|scope| {
         let beside = scope.spawn(|| {
             if !request.options.save_temps {
                 trace::span("clean up", || remove_device_files(plan));
@@ -43,18 +53,32 @@ pub fn link_host_and_check(plan: &Plan, request: &Request, selection: &Selection
         });
         (run(plan, host, request), beside.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     });
-    let code = code?;
+    let status = status?;
     trace::span("check", changes::verify)?;
-    if code != 0 {
-        for advice in diagnose::missing_runtimes(plan, selection.inputs, &request.line) {
-            report::message(WRAPPER_PROGRAM, "note", advice);
+    if !status.success() {
+        // A linker that exits has said why. One that is killed cannot.
+        if status.signal().is_some() {
+            report::message(
+                WRAPPER_PROGRAM,
+                "error",
+                format_args!("{} was killed ({status})", host.command.name()),
+            );
+        } else {
+            for advice in diagnose::missing_runtimes(plan, selection.inputs, &request.line) {
+                report::message(WRAPPER_PROGRAM, "note", advice);
+            }
         }
-        return Ok(Outcome::Failed(code));
+        return Ok(Outcome::Failed(process::exit_code(status)));
     }
 
     trace::span("check", || {
         if host.output.is_file() {
-            let corrections = expectation?.compare(&file::read(&host.output)?)?;
+            let made = file::read(&host.output)?;
+            // A linker can be told to write other formats, and nothing at all.
+            if Format::of(&made) == Format::Elf {
+                diagnose::check_whole(&made, &host.output)?;
+            }
+            let corrections = expectation?.compare(&made)?;
             if !corrections.is_empty() {
                 return Ok(Outcome::Mispredicted(corrections));
             }
@@ -65,7 +89,7 @@ pub fn link_host_and_check(plan: &Plan, request: &Request, selection: &Selection
     })
 }
 
-fn run(plan: &Plan, host: &HostLink, request: &Request) -> Result<u8> {
+fn run(plan: &Plan, host: &HostLink, request: &Request) -> Result<ExitStatus> {
     let is_huge =
         |bundle: &Bundle| bundle.output.metadata().is_ok_and(|metadata| metadata.len() > HUGE_PAYLOAD);
     let mut command = host.command.clone();
@@ -74,12 +98,10 @@ fn run(plan: &Plan, host: &HostLink, request: &Request) -> Result<u8> {
         report::line(command.shell_line());
     }
     let status = trace::span("link host", || command.run())?;
-    // A linker that exits has said why. One that is killed cannot.
     if status.signal().is_some() {
-        cleanup::stop_children();
-        report::message(WRAPPER_PROGRAM, "error", format_args!("{} was killed ({status})", command.name()));
+        children::stop();
     }
-    Ok(process::exit_code(status))
+    Ok(status)
 }
 
 /// Freeing what only the device links needed takes a while, so it happens beside the host link.
@@ -92,15 +114,8 @@ fn remove_device_files(plan: &Plan) {
 }
 
 fn finish(plan: &Plan, host: &HostLink, request: &Request) -> Result<()> {
-    if request.line.relocatable && !plan.bundles.is_empty() {
-        let name = printable_path(&host.output);
-        if host.output.is_file() {
-            seal(plan, &host.output).with_context(|| name.to_string())?;
-        } else {
-            let went_out = host.output == Path::new("-")
-                || (host.output.exists() && host.output != Path::new("/dev/null"));
-            ensure!(!went_out, "{name}: with device code, -r needs a regular file to write to");
-        }
+    if request.line.relocatable && !plan.bundles.is_empty() && host.output.is_file() {
+        seal(plan, &host.output).with_context(|| printable_path(&host.output).to_string())?;
     }
     if let Some(path) = request.line.dependency_file.as_deref().filter(|path| path.is_file()) {
         // A build system would take our vanished objects for a reason to link again.

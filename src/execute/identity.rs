@@ -25,7 +25,11 @@ use crate::target::Family;
 /// Variables that NVIDIA's and LLVM's tools may heed.
 const VARIABLE_PREFIXES: [&str; 7] = ["NVLINK", "NVVM", "PTXAS", "LLVM_", "LLD_", "CCC_", "LD_PRELOAD"];
 /// Options that make files beside the image, which a hit would not.
-const SIDE_EFFECTS: [&str; 8] = [
+const SIDE_EFFECTS: [&str; 12] = [
+    "dependency-file",
+    "why-extract",
+    "reproduce",
+    "print-archive-stats",
     "time-trace",
     "save-temps",
     "optimization-record",
@@ -56,7 +60,7 @@ impl<'a> Identifier<'a> {
         let mut key = KeyBuilder::new();
         key.field(format!("{:?} {}", link.fatbin_entry, link.needs_image));
         for assembly in &link.assemblies {
-            key.field(self.key(assembly)?.as_bytes());
+            key.field(self.key(assembly)?.digest.as_bytes());
         }
         for input in &link.inputs {
             key.field(input.path.file_name().unwrap_or_default().as_bytes()).field(&*input.data);
@@ -175,13 +179,11 @@ impl<'a> Identifier<'a> {
     }
 }
 
-/// By content, so that a library in another build folder gives the same key.
 fn add_input(key: &mut KeyBuilder, path: &Path) -> Result<()> {
-    let data = file::read_input(path)?;
+    let data = key.input_file(path)?;
     let names_other_files = data.starts_with(archive::THIN_MAGIC)
         || (Format::of(&data) == Format::Unknown
             && ["INPUT", "GROUP", "INCLUDE"].iter().any(|word| data.contains_str(word)));
     ensure!(!names_other_files, "{} leads to other files", printable_path(path));
-    key.field(&*data);
     Ok(())
 }

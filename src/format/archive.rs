@@ -14,6 +14,8 @@ use crate::origin::Printable;
 pub const MAGIC: &[u8] = b"!<arch>\n";
 pub const THIN_MAGIC: &[u8] = b"!<thin>\n";
 const HEADER_SIZE: u64 = 60;
+/// That of a path. Every message about a nested member repeats the names around it.
+const MAX_NAME_SIZE: usize = 4096;
 
 pub enum Member<'a> {
     Stored {
@@ -45,7 +47,7 @@ fn read_stored<'a>(data: &'a [u8], members: &mut Vec<Member<'a>>) -> Result<()> 
     let mut names = Budget::for_text(data, "the names of members");
     // Returns where the next member starts.
     let mut add = |member: ArchiveMember<'a>| -> Result<u64> {
-        let (name, (offset, size)) = (names.spend(member.name())?, member.file_range());
+        let (name, (offset, size)) = (checked_name(names.spend(member.name())?)?, member.file_range());
         let contents =
             Fields(data).slice(offset, size, "member").with_context(|| Printable(name).to_string())?;
         members.push(Member::Stored { name, data: contents });
@@ -68,11 +70,20 @@ fn read_stored<'a>(data: &'a [u8], members: &mut Vec<Member<'a>>) -> Result<()> 
     outcome
 }
 
+fn checked_name(name: &[u8]) -> Result<&[u8]> {
+    ensure!(
+        name.len() <= MAX_NAME_SIZE,
+        "a member's name is {} bytes long; the limit is {MAX_NAME_SIZE}",
+        name.len()
+    );
+    Ok(name)
+}
+
 /// The name and contents of the member whose header is at `offset`.
 pub fn member_at(data: &[u8], offset: u64) -> Result<(&[u8], &[u8])> {
-    let read = || -> object::Result<(&[u8], &[u8])> {
+    let read = || -> Result<(&[u8], &[u8])> {
         let member = ArchiveFile::parse(data)?.member(ArchiveOffset(offset))?;
-        Ok((member.name(), member.data(data)?))
+        Ok((checked_name(member.name())?, member.data(data)?))
     };
     read().with_context(|| format!("damaged archive: member header at offset {offset}"))
 }
@@ -106,7 +117,7 @@ fn read_thin<'a>(data: &'a [u8], members: &mut Vec<Member<'a>>) -> Result<()> {
         let mut numbers = reference.strip_suffix(b"/").unwrap_or(reference).split(|&byte| byte == b':');
         let rest =
             names.get(number(numbers.next().unwrap_or_default(), "name")? as usize..).unwrap_or_default();
-        let path = budget.spend(rest.split_once_str("/\n").with_context(|| place("name"))?.0)?;
+        let path = checked_name(budget.spend(rest.split_once_str("/\n").with_context(|| place("name"))?.0)?)?;
         members.push(match numbers.next() {
             Some(offset) => Member::InArchive { path, offset: number(offset, "offset")? },
             None => Member::File { path },

@@ -161,15 +161,20 @@ pub fn names<'a>(data: &'a [u8], table: &Table) -> Result<Vec<&'a [u8]>> {
         let name_fields: Vec<u64> =
             rows(contents.0).map(|(offset, layout)| offset + u64::from(layout.name.0)).collect();
         if file.kind() == object::ObjectKind::Relocatable {
-            for (_, relocation) in
+            for (field, relocation) in
                 section.relocations().filter(|(offset, _)| name_fields.binary_search(offset).is_ok())
             {
                 let RelocationTarget::Symbol(symbol) = relocation.target() else { continue };
-                let symbol = file.symbol_by_index(symbol)?;
-                let strings =
-                    file.section_by_index(symbol.section_index().context("an entry's name is undefined")?)?;
-                let offset = symbol.address().wrapping_add_signed(relocation.addend());
-                names.push(text.spend(Fields(strings.data()?).string(offset, "entry name")?)?);
+                let name = || -> Result<&'a [u8]> {
+                    let symbol = file.symbol_by_index(symbol)?;
+                    let strings =
+                        file.section_by_index(symbol.section_index().context("it is undefined")?)?;
+                    Fields(strings.data()?)
+                        .string(symbol.address().wrapping_add_signed(relocation.addend()), "name")
+                };
+                names.push(
+                    text.spend(name().with_context(|| format!("the name pointer at offset {field}"))?)?,
+                );
             }
             continue;
         }
@@ -189,7 +194,8 @@ pub fn names<'a>(data: &'a [u8], table: &Table) -> Result<Vec<&'a [u8]>> {
             };
             let holder =
                 segments.iter().find(|(start, bytes)| address.wrapping_sub(*start) < bytes.len() as u64);
-            let (start, bytes) = holder.context("an entry's name lies outside the file")?;
+            let (start, bytes) = holder
+                .with_context(|| format!("the name pointer at offset {offset} leads outside the file"))?;
             names.push(text.spend(Fields(bytes).string(address.wrapping_sub(*start), "entry name")?)?);
         }
     }

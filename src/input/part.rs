@@ -32,8 +32,9 @@ pub struct Members {
     pub errors: Vec<Error>,
     /// The files that thin archives have led to, by their real paths.
     opened: FxHashMap<PathBuf, Bytes>,
-    /// The archives among them. Each is entered once, or a few could stand for millions of members.
-    entered: FxHashSet<PathBuf>,
+    /// Those files, and the members at offsets in them, that are among the parts. Each counts once,
+    /// or a few small archives could stand for millions of members.
+    taken: FxHashSet<(PathBuf, Option<u64>)>,
 }
 
 impl Part {
@@ -43,6 +44,11 @@ impl Part {
 
     pub fn open(path: &Path) -> Result<Part> {
         Ok(Part::new(path, file::read_input(path)?))
+    }
+
+    /// The file that the bytes lie in.
+    pub fn file(&self) -> &Arc<Path> {
+        self.own_file.as_ref().unwrap_or(&self.origin.file)
     }
 
     fn stored_member(&self, name: &[u8], data: &[u8]) -> Part {
@@ -93,7 +99,7 @@ impl Members {
             Member::File { path } => {
                 let (part, real) = self.open(archive, path)?;
                 ensure!(!within.contains(&real), "{}: the archive includes itself", part.origin);
-                if Format::of(&part.data) == Format::Archive && !self.entered.insert(real.clone()) {
+                if !self.taken.insert((real.clone(), None)) {
                     return Ok(());
                 }
                 within.push(real);
@@ -102,7 +108,10 @@ impl Members {
                 outcome
             }
             Member::InArchive { path, offset } => {
-                let (holder, _) = self.open(archive, path)?;
+                let (holder, real) = self.open(archive, path)?;
+                if !self.taken.insert((real, Some(offset))) {
+                    return Ok(());
+                }
                 let (name, data) =
                     archive::member_at(&holder.data, offset).with_context(|| holder.origin.to_string())?;
                 self.parts.push(holder.stored_member(name, data));
@@ -113,8 +122,7 @@ impl Members {
 
     /// The file that a thin archive names, and its real path.
     fn open(&mut self, archive: &Part, name: &[u8]) -> Result<(Part, PathBuf)> {
-        let path =
-            archive.own_file.as_ref().unwrap_or(&archive.origin.file).with_file_name(OsStr::from_bytes(name));
+        let path = archive.file().with_file_name(OsStr::from_bytes(name));
         let origin = archive.origin.member(name);
         let real = path
             .canonicalize()

@@ -15,8 +15,8 @@ use crate::input::carrier::Carrier;
 use crate::input::containers;
 use crate::input::part::Part;
 use crate::origin::printable_path;
-use crate::sys::file;
 use crate::sys::progress::Progress;
+use crate::sys::{changes, file};
 
 /// A file that is no archive is its own only member.
 pub struct Member {
@@ -144,7 +144,10 @@ impl Inventory {
             Ok(file) if file.members.iter().any(Member::is_related) => self.files.push(file),
             // COFF has only two bytes of magic, which other files start with by chance.
             Err(error) if format != Format::Coff => return Err(error),
-            _ => self.unrelated_size += size,
+            _ => {
+                self.unrelated_size += size;
+                changes::forget(path);
+            }
         }
         Ok(())
     }

@@ -57,6 +57,7 @@ pub fn plan(context: &Context, group: &Group, names: &mut Names, tools: &mut Too
             link.inputs.push(Staged {
                 path,
                 origin: origin.clone(),
+                file: source.part.file().clone(),
                 data: object.clone(),
                 is_whole_file: origin.members.is_empty(),
             });
@@ -69,8 +70,13 @@ pub fn plan(context: &Context, group: &Group, names: &mut Names, tools: &mut Too
 
         let (format, data) =
             (image.format(), image.data().with_context(|| format!("{origin}: the image for {target}"))?);
-        let staged =
-            |path: PathBuf| Staged { path, origin: origin.clone(), data: data.clone(), is_whole_file: false };
+        let staged = |path: PathBuf| Staged {
+            path,
+            origin: origin.clone(),
+            file: source.part.file().clone(),
+            data: data.clone(),
+            is_whole_file: false,
+        };
         // nvlink goes by the extension, and passes over what it does not know in silence.
         let extension = match (family, format) {
             (Family::Nvidia, Format::Cubin) => "cubin",

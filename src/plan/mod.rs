@@ -11,6 +11,7 @@ mod ptx;
 mod tools;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
@@ -41,6 +42,8 @@ pub struct Plan {
 pub struct Staged {
     pub path: PathBuf,
     pub origin: Origin,
+    /// The file that the data lies in.
+    pub file: Arc<Path>,
     pub data: Bytes,
     /// The data is the whole of the user's file, so a symbolic link to that will do.
     pub is_whole_file: bool,

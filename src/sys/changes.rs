@@ -1,9 +1,11 @@
 //! Notices inputs that change while we use them. We map files, and the linker opens them again
 //! after us, so a result could otherwise be made of two versions of one file.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anyhow::{Result, ensure};
@@ -29,15 +31,18 @@ impl Stamp {
         })
     }
 
-    fn at(path: &Path) -> Option<Stamp> {
+    pub fn at(path: &Path) -> Option<Stamp> {
         Stamp::of(&fs::metadata(path).ok()?)
     }
 }
 
-/// None in a program that only uses our library, and so would never ask.
-static INPUTS: OnceLock<Mutex<Vec<(PathBuf, Stamp)>>> = OnceLock::new();
+/// Each input as it was when first read. One that we replace ourselves has no stamp.
+type Inputs = BTreeMap<OsString, Option<Stamp>>;
 
-fn inputs() -> Option<MutexGuard<'static, Vec<(PathBuf, Stamp)>>> {
+/// Unset in a program that only uses our library, and so would never ask.
+static INPUTS: OnceLock<Mutex<Inputs>> = OnceLock::new();
+
+fn inputs() -> Option<MutexGuard<'static, Inputs>> {
     Some(INPUTS.get()?.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
@@ -47,24 +52,38 @@ pub fn start_watching() {
 
 pub(super) fn watch(path: &Path, metadata: &Metadata) {
     if let (Some(stamp), Some(mut inputs)) = (Stamp::of(metadata), inputs()) {
-        inputs.push((path.to_owned(), stamp));
+        inputs.entry(path.into()).or_insert(Some(stamp));
     }
 }
 
-/// For an output, which may be an input too.
-pub(super) fn allow(path: &Path) {
-    if let (Some(output), Some(mut inputs)) = (Stamp::at(path), inputs()) {
-        inputs.retain(|(_, stamp)| *stamp != output);
-    }
+/// For a file that turns out to be of no interest.
+pub fn forget(path: &Path) {
+    inputs().and_then(|mut inputs| inputs.remove(path.as_os_str()));
+}
+
+/// Lets `output` change, and returns whether it is an input too.
+pub(super) fn allow_output(output: &Path) -> bool {
+    let (Some(output), Some(mut inputs)) = (Stamp::at(output), inputs()) else { return false };
+    let same =
+        inputs.iter_mut().filter(|(path, stamp)| stamp.or_else(|| Stamp::at(path.as_ref())) == Some(output));
+    same.map(|(_, stamp)| *stamp = None).count() > 0
 }
 
 pub fn verify() -> Result<()> {
-    for (path, stamp) in inputs().iter().flat_map(|inputs| inputs.iter()) {
-        ensure!(
-            Stamp::at(path) == Some(*stamp),
-            "{} changed while it was in use; is another job still writing it?",
-            printable_path(path)
-        );
-    }
+    inputs()
+        .map_or(Ok(()), |inputs| inputs.iter().try_for_each(|(path, stamp)| compare(path.as_ref(), *stamp)))
+}
+
+pub fn verify_one(path: &Path) -> Result<()> {
+    let stamp = inputs().and_then(|inputs| *inputs.get(path.as_os_str())?);
+    compare(path, stamp)
+}
+
+pub fn compare(path: &Path, earlier: Option<Stamp>) -> Result<()> {
+    ensure!(
+        earlier.is_none() || Stamp::at(path) == earlier,
+        "{} changed while it was in use; is another job still writing it?",
+        printable_path(path)
+    );
     Ok(())
 }

@@ -1,13 +1,15 @@
 //! Files, processes and threads.
 
 pub mod changes;
-pub mod cleanup;
-mod descendants;
+pub mod children;
 pub mod file;
+mod guard;
 pub mod output;
 pub mod parallel;
 pub mod process;
 pub mod progress;
 pub mod report;
 pub mod scratch;
+pub mod signals;
 pub mod trace;
+pub mod unfinished;

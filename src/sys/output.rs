@@ -10,8 +10,8 @@ use anyhow::{Context, Result};
 use rustix::io::Errno;
 
 use super::changes;
-use super::cleanup::{self, Guard};
 use super::file::folder_of;
+use super::guard::{self, Guard};
 use crate::bytes::Rope;
 use crate::origin::printable_path;
 
@@ -25,61 +25,61 @@ pub fn write(path: &Path, contents: impl Into<Rope>) -> Result<()> {
 
 /// Writes beside `path` and renames. Devices and pipes, and `-`, are written directly.
 pub fn replace(path: &Path, contents: impl Into<Rope>) -> Result<()> {
-    commit(Vec::from_iter(prepare(path, contents.into())?))
+    rename_all(vec![prepare(path, contents)?])
 }
 
 /// [`replace`] for all of a program's results. None appears if one cannot be written, or if an
 /// input has changed meanwhile.
 pub fn deliver(outputs: impl IntoIterator<Item = (impl AsRef<Path>, Rope)>) -> Result<()> {
-    let prepared =
-        outputs.into_iter().filter_map(|(path, contents)| prepare(path.as_ref(), contents).transpose());
-    let prepared: Vec<Prepared> = prepared.collect::<Result<_>>()?;
-    changes::verify()?;
-    commit(prepared)
+    commit(
+        outputs
+            .into_iter()
+            .map(|(path, contents)| prepare(path.as_ref(), contents))
+            .collect::<Result<_>>()?,
+    )
 }
 
-/// A whole file that only lacks its name.
-struct Prepared {
-    temporary: PathBuf,
-    destination: PathBuf,
-    guard: Guard,
-}
+/// A whole file under a temporary name, and the name that it is to get. Nothing, if it went to a
+/// device or a pipe.
+pub struct Prepared(Option<(PathBuf, PathBuf, Guard)>);
 
-fn prepare(path: &Path, contents: Rope) -> Result<Option<Prepared>> {
+/// The first half of [`deliver`], for results that are not all at hand at once.
+pub fn prepare(path: &Path, contents: impl Into<Rope>) -> Result<Prepared> {
+    let contents: Rope = contents.into();
     if path == "-" {
         let stdout = io::stdout().as_fd().try_clone_to_owned().map(File::from);
         stdout.and_then(|file| stream(file, &contents)).context("cannot write to standard output")?;
-        return Ok(None);
+        return Ok(Prepared(None));
     }
-    let existing = fs::metadata(path).ok();
-    let destination = follow_links(path).with_context(|| cannot_write(path))?;
-    // Names under /proc, such as /dev/stdout leads to, stand for an open file that must be kept.
-    if existing.as_ref().is_some_and(|existing| !existing.is_file()) || destination.starts_with("/proc") {
-        return write(path, contents).map(|()| None);
-    }
+    let Some(destination) = regular_file_for(path).with_context(|| cannot_write(path))? else {
+        return write(path, contents).map(|()| Prepared(None));
+    };
     let beside = || -> io::Result<Prepared> {
-        let mut builder = tempfile::Builder::new();
-        builder.prefix(TEMPORARY_PREFIX);
-        let open = |path: &Path| File::create_new(path);
-        let ((file, temporary), guard) = Guard::create(|| {
-            let (file, temporary) = builder.make_in(folder_of(&destination), open)?.keep()?;
-            Ok(((file, temporary.clone()), temporary))
-        })?;
-        if let Some(existing) = existing {
+        let (file, temporary, guard) =
+            Guard::temporary(folder_of(&destination), TEMPORARY_PREFIX, |name| File::create_new(name))?;
+        if let Ok(existing) = destination.metadata() {
             file.set_permissions(Permissions::from_mode(existing.permissions().mode() & 0o777))?;
         }
         stream(file, &contents)?;
-        Ok(Prepared { temporary, destination, guard })
+        Ok(Prepared(Some((temporary, destination, guard))))
     };
-    beside().map(Some).with_context(|| cannot_write(path))
+    beside().with_context(|| cannot_write(path))
 }
 
-fn commit(prepared: Vec<Prepared>) -> Result<()> {
-    let rename = |Prepared { temporary, destination, .. }: &Prepared| {
-        fs::rename(temporary, destination).with_context(|| cannot_write(destination))
-    };
-    cleanup::without_interruption(|| prepared.iter().try_for_each(rename))?;
-    prepared.into_iter().rev().for_each(|prepared| prepared.guard.keep());
+pub fn commit(prepared: Vec<Prepared>) -> Result<()> {
+    changes::verify()?;
+    rename_all(prepared)
+}
+
+fn rename_all(prepared: Vec<Prepared>) -> Result<()> {
+    let files: Vec<(PathBuf, PathBuf, Guard)> =
+        prepared.into_iter().filter_map(|prepared| prepared.0).collect();
+    let uninterrupted = guard::lock();
+    for (temporary, destination, _) in &files {
+        fs::rename(temporary, destination).with_context(|| cannot_write(destination))?;
+    }
+    drop(uninterrupted);
+    files.into_iter().for_each(|(.., guard)| guard.keep());
     Ok(())
 }
 
@@ -95,18 +95,20 @@ fn stream(file: File, contents: &Rope) -> io::Result<()> {
     Ok(unsafe { rustix::io::try_close(writer.into_inner()?.into_raw_fd()) }?)
 }
 
-/// Where a chain of symbolic links ends, whether or not a file is there yet.
-fn follow_links(path: &Path) -> io::Result<PathBuf> {
+/// The regular file that writing to `path` makes or changes, at the end of any symbolic links.
+/// None for a device or a pipe, and for names such as `/dev/stdout`, which stand for an open file.
+pub fn regular_file_for(path: &Path) -> io::Result<Option<PathBuf>> {
     let mut path = path.to_owned();
     for _ in 0..MAX_LINKS {
-        if let Ok(folder) = folder_of(&path).canonicalize()
-            && folder.starts_with("/proc")
-        {
-            return Ok(folder);
+        let is_open_file = folder_of(&path).canonicalize().is_ok_and(|folder| folder.starts_with("/proc"));
+        if is_open_file || path.as_os_str().as_encoded_bytes().ends_with(b"/") {
+            return Ok(None);
         }
-        match fs::read_link(&path) {
-            Ok(target) => path = folder_of(&path).join(target),
-            Err(_) => return Ok(path),
+        match path.symlink_metadata() {
+            Ok(found) if found.is_symlink() => path = folder_of(&path).join(fs::read_link(&path)?),
+            Ok(found) => return Ok(found.is_file().then_some(path)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Some(path)),
+            Err(error) => return Err(error),
         }
     }
     Err(Errno::LOOP.into())

@@ -13,7 +13,7 @@ use std::process::{self, ExitStatus, Stdio};
 use anyhow::{Context, Error, Result};
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::cleanup;
+use super::{children, signals};
 use crate::format::response;
 use crate::origin::printable_path;
 
@@ -81,7 +81,7 @@ impl Command {
 
     /// Runs with our own standard streams.
     pub fn run(&self) -> Result<ExitStatus> {
-        self.start(cleanup::run_child)
+        self.start(run_child)
     }
 
     /// Runs with both output streams collected, and with the child's temporary files in `temp`.
@@ -89,7 +89,7 @@ impl Command {
         let mut log = File::from(memfd_create("log", MemfdFlags::CLOEXEC)?);
         let status = self.start(|command| {
             command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
-            cleanup::run_child(command.envs(temp.map(|temp| ("TMPDIR", temp))))
+            run_child(command.envs(temp.map(|temp| ("TMPDIR", temp))))
         })?;
         let mut output: Vec<u8> = Vec::new();
         log.rewind()?;
@@ -99,7 +99,7 @@ impl Command {
 
     /// Becomes the command. Returns only if it could not start.
     pub fn exec(&self) -> Error {
-        cleanup::yield_to_signal();
+        signals::yield_to_signal();
         let Err(error) = self.start(|command| Err::<std::convert::Infallible, _>(command.exec()));
         error
     }
@@ -127,6 +127,12 @@ impl Command {
         }
         .with_context(|| format!("cannot run {}", printable_path(&self.program)))
     }
+}
+
+fn run_child(command: &mut process::Command) -> io::Result<ExitStatus> {
+    let status = children::run(command);
+    signals::yield_to_signal();
+    status
 }
 
 /// A child's status as a shell reports it.

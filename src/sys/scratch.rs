@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use rustix::fs::{Access, FlockOperation, StatVfs};
 use rustix::process::geteuid;
 
-use super::cleanup::Guard;
+use super::guard::Guard;
 use crate::origin::printable_path;
 
 const MEMORY: &str = "/dev/shm";
@@ -39,14 +39,10 @@ impl Scratch {
     /// `size` is roughly how many bytes it will hold.
     pub fn new(size: u64) -> Result<Scratch> {
         let parent = if fits_in_memory(size) { MEMORY.into() } else { std::env::temp_dir() };
-        let create = || {
-            // Canonical, since linkers tidy the paths that they write into dependency files.
-            let parent = parent.canonicalize()?;
-            let private = |path: &Path| DirBuilder::new().mode(0o700).create(path);
-            let ((), path) = tempfile::Builder::new().prefix(PREFIX).make_in(parent, private)?.keep()?;
-            Ok((path.clone(), path))
-        };
-        let (path, guard) = Guard::create(create).with_context(|| {
+        let private = |path: &Path| DirBuilder::new().mode(0o700).create(path);
+        // Canonical, since linkers tidy the paths that they write into dependency files.
+        let created = parent.canonicalize().and_then(|parent| Guard::temporary(&parent, PREFIX, private));
+        let ((), path, guard) = created.with_context(|| {
             format!(
                 "cannot make a temporary folder in {} (set TMPDIR to choose another)",
                 printable_path(&parent)

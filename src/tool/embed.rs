@@ -66,13 +66,18 @@ pub fn run(args: impl Iterator<Item = OsString>) -> Result<u8> {
         return export::run(&arguments.export, &packages, output).map(|()| 0);
     };
     let object = file::read_or_stdin(path)?;
-    let edited =
-        edit(&object, packages, arguments.remove).with_context(|| printable_path(path).to_string())?;
+    let mut joined = Rope::default();
+    for (_, package) in packages {
+        joined.append(package);
+        joined.align(package::ALIGNMENT);
+    }
+    let edited = edit(&object, joined, arguments.remove).with_context(|| printable_path(path).to_string())?;
     output::deliver([(arguments.output.as_ref().unwrap_or(path), edited)])?;
     Ok(0)
 }
 
-fn packages(arguments: &Arguments) -> Result<Rope> {
+/// Each with what the user called it.
+fn packages(arguments: &Arguments) -> Result<Vec<(String, Rope)>> {
     let mut paths: Vec<&Path> = arguments.packages.iter().map(PathBuf::as_path).collect();
     let mut specs: Vec<ImageSpec> =
         arguments.images.iter().map(|text| ImageSpec::parse(text)).collect::<Result<_>>()?;
@@ -82,7 +87,7 @@ fn packages(arguments: &Arguments) -> Result<Rope> {
             None => paths.push(Path::new(text)),
         }
     }
-    let mut packages = Rope::default();
+    let mut packages: Vec<(String, Rope)> = Vec::new();
     for path in paths {
         let (data, name) = (file::read_or_stdin(path)?, printable_path(path));
         ensure!(
@@ -91,10 +96,11 @@ fn packages(arguments: &Arguments) -> Result<Rope> {
             Format::of(&data)
         );
         package::read(&data).with_context(|| name.to_string())?;
-        packages.push(data);
-        packages.align(package::ALIGNMENT);
+        packages.push((name.to_string(), data.into()));
     }
-    packages.append(packing::pack(&specs, &arguments.release)?);
+    for spec in specs {
+        packages.push((spec.text.clone(), packing::pack(&[spec], &arguments.release)?));
+    }
     Ok(packages)
 }
 

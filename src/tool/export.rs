@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::bytes::Rope;
+use crate::bytes::{Bytes, Rope};
 use crate::format::demangle::demangle;
 use crate::format::fatbin::{self, Compression};
 use crate::format::package::{self, Entry};
@@ -34,33 +34,51 @@ pub struct Arguments {
     host_triple: String,
 }
 
-pub fn run(arguments: &Arguments, packages: &Rope, output: &Path) -> Result<()> {
-    let triple = &arguments.host_triple;
-    let cpu = Host::of_triple(triple).and_then(|host| Cpu::of_machine(host.machine));
-    let cpu = cpu.with_context(|| format!("cannot make an object for {}", Printable(triple.as_bytes())))?;
+/// One module, built for several GPUs.
+#[derive(Default)]
+struct Module {
+    entries: Vec<Rope>,
+    seen: Vec<(Format, Sm)>,
+    kernels: BTreeSet<Vec<u8>>,
+}
 
-    let mut entries: Vec<Rope> = Vec::new();
-    let mut seen: Vec<(Format, Sm)> = Vec::new();
-    let mut kernels: BTreeSet<Vec<u8>> = BTreeSet::new();
-    for Entry { image, .. } in package::read(&packages.to_vec().into())? {
-        let format = Format::of(&image);
-        let (sm, entry) = fatbin::finished_entry(&image, Compression::FOR_ANY_DRIVER)?;
-        let found = if format == Format::Ptx { ptx::kernels(&image) } else { cubin::kernels(&image)? };
+impl Module {
+    fn add(&mut self, image: &Bytes) -> Result<()> {
+        let format = Format::of(image);
+        let (sm, entry) = fatbin::finished_entry(image, Compression::FOR_ANY_DRIVER)?;
+        let found = if format == Format::Ptx { ptx::kernels(image) } else { cubin::kernels(image)? };
         ensure!(
-            !seen.contains(&(format, sm)),
+            !self.seen.contains(&(format, sm)),
             "there are two {format} images for {sm}, and CUDA loads only one; make an object of each"
         );
         let found: BTreeSet<Vec<u8>> = found.into_iter().map(|kernel| kernel.name).collect();
-        if let (Some((_, first)), Some(name)) = (seen.first(), found.symmetric_difference(&kernels).next()) {
+        if let (Some((_, first)), Some(name)) =
+            (self.seen.first(), found.symmetric_difference(&self.kernels).next())
+        {
             bail!(
                 "only one of the images for {first} and {sm} has {}; make an object of each module",
                 demangle(name)
             );
         }
-        seen.push((format, sm));
-        kernels = found;
-        entries.push(entry);
+        self.seen.push((format, sm));
+        self.kernels = found;
+        self.entries.push(entry);
+        Ok(())
     }
+}
+
+pub fn run(arguments: &Arguments, packages: &[(String, Rope)], output: &Path) -> Result<()> {
+    let triple = &arguments.host_triple;
+    let cpu = Host::of_triple(triple).and_then(|host| Cpu::of_machine(host.machine));
+    let cpu = cpu.with_context(|| format!("cannot make an object for {}", Printable(triple.as_bytes())))?;
+
+    let mut module = Module::default();
+    for (name, packages) in packages {
+        for Entry { image, .. } in package::read(&packages.to_vec().into())? {
+            module.add(&image).with_context(|| name.clone())?;
+        }
+    }
+    let Module { entries, kernels, .. } = module;
     ensure!(!kernels.is_empty(), "the images hold no kernel");
 
     let mut symbols: BTreeMap<String, Vec<u8>> = BTreeMap::new();

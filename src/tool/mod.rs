@@ -19,7 +19,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Error, Result};
 use clap::CommandFactory;
 
-use crate::sys::{changes, cleanup, report};
+use crate::sys::{changes, report, signals};
 use crate::toolchain::WRAPPER_PROGRAM;
 
 #[doc(hidden)]
@@ -54,12 +54,12 @@ impl Program {
 
     pub fn main(self) -> ExitCode {
         let result = self.run();
-        cleanup::yield_to_signal();
+        signals::yield_to_signal();
         ExitCode::from(result.unwrap_or_else(|error| self.fail(error)))
     }
 
     fn run(self) -> Result<u8> {
-        cleanup::watch_signals(self.name()).context("cannot watch for signals")?;
+        signals::watch(self.name()).context("cannot watch for signals")?;
         changes::start_watching();
         let args = std::env::args_os();
         match self {

@@ -143,6 +143,14 @@ fn the_oldest_entries_go_first_and_other_files_never() {
         fatlink cache --clear | grep entries; ls store",
         "miss miss\nmiss miss\nhit hit\nmiss miss\nhit hit\nentries: 4\nentries: 0\nmine.fatlink",
     );
-    cached.fails("fatlink cache", &["the cache is off"]);
+    cached.fails("FATLINK_CACHE= fatlink cache", &["the cache is off"]);
     cached.fails("FATLINK_CACHE_SIZE=big fatlink cache store", &["FATLINK_CACHE_SIZE=big is not a size"]);
+}
+
+#[test]
+fn a_file_that_the_device_linker_writes_is_not_taken_for_a_changed_input() {
+    cached().ok("hipcc --offload-arch=gfx90a k.cu; hipcc -DVALUE=1 --offload-arch=gfx90a f.cu; touch log.txt
+        for option in --dependency-file=log.txt --why-extract=$PWD/log.txt; do
+            for again in 1 2; do : > log.txt; link k.o f.o -Wl,--device-linker=$option; test -s log.txt; done
+        done");
 }

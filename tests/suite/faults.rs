@@ -54,6 +54,52 @@ fn a_tool_that_ignores_the_signal_is_killed() {
 }
 
 #[test]
+fn processes_that_the_shell_started_are_not_ours_to_stop() {
+    with_cuda_object().prints(
+        "printf '#!/bin/sh\\nexit 1' > kit/bin/nvlink; chmod +x kit/bin/nvlink
+        (sleep 600 > /dev/null 2>&1 & echo $! > child; exec fatlink-ld --cuda-path=kit k.o 2> >(cat)) | grep -c 'device link' || true
+        is_running child; kill $(cat child)",
+        "1",
+    );
+}
+
+#[test]
+fn a_real_linker_that_is_stopped_as_it_writes_leaves_nothing() {
+    let sandbox = with_cuda_object();
+    // Under a limit on the size of files, each dies of SIGXFSZ or gives up, with its output open.
+    for linker in ["bfd", "gold", "lld"] {
+        sandbox.fails(
+            &format!(
+                "mkdir -p out; printf '#!/bin/sh\\nulimit -c 0; ulimit -f 8; exec ld.{linker} \"$@\"' > limited; chmod +x limited
+                $ld --linker-path=./limited -shared k.o -o out/app"
+            ),
+            &[],
+        );
+        sandbox.prints("ls -A out; tidy", "");
+    }
+    sandbox.prints(
+        "touch -d yesterday app.tmp7654321; stall slow 'touch app.tmp0123abc app.tmp.keep'; interrupt TERM $ld --linker-path=./slow k.o -o app > /dev/null; ls app*",
+        "app.tmp.keep\napp.tmp7654321",
+    );
+}
+
+#[test]
+fn a_rejected_output_goes_from_behind_a_link_and_gives_an_input_its_place_back() {
+    let sandbox = with_cuda_object();
+    sandbox.ok("gcc -c -x c /dev/null -o host.o; cp k.o want; ln -s target link");
+    for (linker, args) in [("bfd", "-shared -o link"), ("lld", "-r -o k.o"), ("mold", "-r -o k.o")] {
+        sandbox.fails(
+            &format!(
+                "printf '#!/bin/sh\\necho >> host.o; exec ld.{linker} \"$@\"' > meddler; chmod +x meddler
+                $ld --linker-path=./meddler k.o host.o {args}"
+            ),
+            &["host.o changed"],
+        );
+        sandbox.prints("test ! -e link; cmp k.o want; tidy", "");
+    }
+}
+
+#[test]
 fn a_killed_tool_is_named_and_its_children_and_output_go() {
     let sandbox = with_cuda_object();
     let kill = "kill -KILL $(cat tool); wait $! || echo $?; tidy; test ! -e app";
@@ -92,10 +138,10 @@ fn c10_failed_links_and_a_missing_temporary_folder() {
 #[test]
 fn the_next_link_frees_the_memory_of_one_that_was_killed() {
     with_cuda_object().prints(
-        "stall slow 'dirname $1 > scratch'; unset TMPDIR; start $ld --linker-path=./slow k.o; killed=$!
+        "stall slow 'dirname $1 > scratch'; TMPDIR=/dev/shm; start $ld --linker-path=./slow k.o; killed=$!
         gxx k.o $RECORDER; test -d $(cat scratch); stat -c %a $(cat scratch)
         kill -KILL -- -$killed; wait $killed 2> /dev/null || true; gxx k.o $RECORDER
-        [[ $(cat scratch) != /dev/shm/* ]] || timeout 60 sh -c 'while [ -e $(cat scratch) ]; do sleep 0.1; done'; rm -rf $(cat scratch)",
+        timeout 60 sh -c 'while [ -e $(cat scratch) ]; do sleep 0.1; done'",
         "700",
     );
 }
@@ -123,6 +169,13 @@ fn a_file_size_limit_leaves_the_old_output() {
     for command in REWRITES {
         sandbox.fails(&format!("ulimit -f 100; {command}"), &["cannot write kept: File too large"]);
         sandbox.prints("cmp kept want; test ! -e first; tidy", "");
+    }
+    for name in ["second/", "$(printf 'z%.0s' {1..300})"] {
+        sandbox.fails(
+            &format!("fatlink-pack kept --image=file=first,arch=sm_80 --image=file={name},arch=sm_90"),
+            &["cannot write"],
+        );
+        sandbox.prints("test ! -e first; tidy", "");
     }
 }
 
@@ -162,7 +215,7 @@ fn on_a_full_disk_old_outputs_stay_and_links_fail_cleanly() {
                 if {place} k.o $RECORDER 2> said; then cmp want $(find . -name app); echo right
                 else grep -qE 'No space left|is the disk full|Could not write file' said || cat said; find app disk -mindepth 0 ! -type d 2> /dev/null || true; echo refused; fi
                 rm -rf app disk/*; ls -A disk tmp | grep fatlink || true
-            done | uniq | xargs"
+            done | uniq | xargs -d'\\n'"
         );
         sandbox.prints(
             &on_disk_of("4K", &script),
@@ -257,11 +310,13 @@ fn an_input_that_changes_during_the_link_is_reported() {
 
 #[test]
 fn a_mapped_input_that_is_cut_short_is_reported() {
-    // Each stops at a pipe, with the first input mapped. The one then reads it, and the other writes it.
+    // Each stops at a pipe, with the first input mapped. It goes on to write that out, or to read it.
     let sandbox = with_large_object();
-    for command in
-        ["fatlink-embed - --image=file=big,$NV -o out < pipe", "fatlink extract kept pipe --kernel k -o out"]
-    {
+    for command in [
+        "fatlink-embed - --image=file=big,$NV -o out < pipe",
+        "fatlink extract kept pipe --kernel k -o out",
+        "fatlink extract kept pipe -o out",
+    ] {
         sandbox.fails(
             &format!(
                 "cp want kept; cp want big; rm -f pipe; mkfifo pipe; {command} & exec 3> pipe
@@ -270,6 +325,6 @@ fn a_mapped_input_that_is_cut_short_is_reported() {
             ),
             &[" changed while it was in use"],
         );
-        sandbox.prints("test ! -e out; tidy", "");
+        sandbox.prints("test ! -f out; ls out 2> /dev/null || true; tidy", "");
     }
 }

@@ -47,13 +47,15 @@ fn archives() {
         echo .version > k; fatlink-pack -o nest0 --image=file=k,$NV,arch=sm_90; cp nest0 wide15
         for i in $(seq 17); do ar rcS nest$i nest$((i - 1)); done
         for i in $(seq 14); do thin wide$((i + 1)){,,,,,,,,,} > wide$i; done
-        thin self{,,,} > self; ln -s /dev/zero zero; thin zero > device"#,
+        thin self{,,,} > self; ln -s /dev/zero zero; thin zero > device
+        { printf '!<arch>\n%-48s%-10s`\n' '#1/5000' 5000; printf 'n%.0s' {1..5000}; } > named"#,
     )
     .with_words(WORDS);
     refuses(&sandbox, "fatlink ls nest17", &["nest17(nest16(", "more than 16 deep"]);
     refuses(&sandbox, "fatlink ls self", &["self(self(self)): the archive includes itself"]);
     refuses(&sandbox, "fatlink ls device", &["device(zero): zero is not a regular file"]);
-    sandbox.prints("capped fatlink ls nest16 | wc -l; capped fatlink ls wide1 | wc -l", "2\n11");
+    refuses(&sandbox, "fatlink ls named", &["name is 5000 bytes long; the limit is 4096"]);
+    sandbox.prints("capped fatlink ls nest16 | wc -l; capped fatlink ls wide1 | wc -l", "2\n2");
 }
 
 #[test]

@@ -40,11 +40,12 @@ fn check_transcript(sandbox: &Sandbox, transcript: &str) {
     }
 }
 
-fn check_runner(runner: &str, page: &Path, commands: &str) {
+/// A test takes the block from under its heading, and a script has the same words.
+fn check_runner(runner: &str, text_before: &str, commands: &str) {
     let text = fs::read_to_string(Path::new(ROOT).join(runner)).unwrap();
-    // A test reads the page itself, and a script has the same words.
     if runner.ends_with(".rs") {
-        return assert_contains(&text, &[page.strip_prefix(ROOT).unwrap().to_str().unwrap()]);
+        let heading = text_before.lines().rfind(|line| line.starts_with("## ")).unwrap();
+        return assert_contains(&text, &[&format!("ok(&recipe(\"{heading}\", \"sh\"))")]);
     }
     commands.lines().for_each(|line| assert_contains(&text, &[line.split(" #").next().unwrap().trim()]));
 }
@@ -68,7 +69,7 @@ fn every_block_of_commands_runs() {
                 pair[0].strip_suffix(" -->\n").map(|before| before.rsplit_once("<!-- run by ").unwrap().1);
             match (language, runner) {
                 ("text" | "make" | "cmake" | "meson", _) => continue,
-                ("sh", Some(runner)) => check_runner(runner, &page, body),
+                ("sh", Some(runner)) => check_runner(runner, text.split_once(body).unwrap().0, body),
                 ("sh", None) => drop(sandbox.ok(&format!("cd page; {clang}\n{body}"))),
                 ("console", None) => check_transcript(&sandbox, body),
                 _ => panic!("{page:?} has a block that nothing runs:\n{body}"),

@@ -13,6 +13,7 @@ use crate::inspect::decode;
 use crate::inspect::filter::Filter;
 use crate::inspect::image::Image;
 use crate::origin::{name_some, printable_path};
+use crate::sys::output::Prepared;
 use crate::sys::{file, output, report};
 
 #[derive(clap::Args)]
@@ -37,7 +38,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         [] if inventory.images().next().is_none() => bail!("no device code found"),
         [] => bail!("no image passes the filters"),
         [image] if output == Path::new("-") => {
-            output::replace(&output, image.read(&mut None).with_context(|| image.to_string())?)?;
+            output::deliver([(&output, image.read(&mut None).with_context(|| image.to_string())?.into())])?;
         }
         _ if output == Path::new("-") => bail!(
             "standard output takes one image, but {} match: numbers {}; pick one with --image",
@@ -47,14 +48,15 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         _ => {
             let folder = printable_path(&output);
             fs::create_dir_all(&output).with_context(|| format!("cannot make {folder}"))?;
-            let sizes = decode::each(&images, reading.jobs(), |image, data| {
+            let written = decode::each(&images, reading.jobs(), |image, data| {
                 let (path, size) = (output.join(file_name(image)), data.len() as u64);
                 // A link that is already there could lead out of the folder.
                 let is_free = path.symlink_metadata().map_or(true, |existing| existing.is_file());
                 ensure!(is_free, "{} is in the way, and is not a plain file", printable_path(&path));
-                output::replace(&path, data)?;
-                Ok(size)
+                Ok((output::prepare(&path, data)?, size))
             })?;
+            let (files, sizes): (Vec<Prepared>, Vec<u64>) = written.into_iter().unzip();
+            output::commit(files)?;
             let (number, size) = (count(images.len(), "image"), bytes(sizes.iter().sum()));
             report::line(format!("fatlink: wrote {number} ({size}) to {folder}"));
         }

@@ -1,0 +1,72 @@
+//! Leaves no process and no file behind when a signal ends the program.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::{io, thread};
+
+use signal_hook::consts::{SIGBUS, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+use signal_hook::iterator::Signals;
+use signal_hook::{flag, low_level};
+
+use super::{changes, children, guard, report};
+
+static IS_SIGNALLED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+/// From now on a signal cleans up and says so before it ends `program`.
+pub fn watch(program: &'static str) -> io::Result<()> {
+    const STACK_SIZE: usize = 256 << 10;
+    // A mapped file that is cut short raises SIGBUS, on which Rust's own handler would end us.
+    // SAFETY: the default action is always valid.
+    unsafe { libc::signal(SIGBUS, libc::SIG_DFL) };
+    // With any handler, a write past `ulimit -f` fails as it does on a full disk.
+    if !is_ignored(SIGXFSZ) {
+        flag::register(SIGXFSZ, Arc::default())?;
+    }
+    let mut wanted: Vec<i32> = vec![SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGBUS];
+    wanted.retain(|&signal| !is_ignored(signal));
+    for &signal in &wanted {
+        flag::register(signal, Arc::clone(&IS_SIGNALLED))?;
+    }
+    let mut signals = Signals::new(wanted)?;
+    let watch = move || signals.forever().for_each(|signal| shut_down(program, signal));
+    thread::Builder::new().stack_size(STACK_SIZE).spawn(watch).map(drop)
+}
+
+/// `nohup` and background jobs ignore a signal so that we survive it.
+fn is_ignored(signal: i32) -> bool {
+    // SAFETY: with no new action, `sigaction` only fills in `current`, for which zeros are valid.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &raw mut current) == 0
+            && current.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+fn shut_down(program: &str, signal: i32) {
+    // Both locks are held to the end, so that nothing new is started meanwhile.
+    let (children, mut files) = (children::lock(), guard::lock());
+    children.end_all();
+    files.undo_all();
+    if signal == SIGBUS {
+        let cause = changes::verify().err().map(|changed| changed.to_string());
+        report::message(
+            program,
+            "error",
+            cause.unwrap_or("a file became unreadable while it was in use".into()),
+        );
+        low_level::exit(1);
+    }
+    report::message(
+        program,
+        "error",
+        format_args!("stopped by {}", low_level::signal_name(signal).unwrap_or_default()),
+    );
+    let _ = low_level::emulate_default_handler(signal);
+}
+
+/// After a signal, never returns: whatever fails then is its doing, and not worth a message.
+pub fn yield_to_signal() {
+    while IS_SIGNALLED.load(Ordering::SeqCst) {
+        thread::park();
+    }
+}
