@@ -77,9 +77,15 @@ impl Sandbox {
     /// Runs `script` after `prelude.sh`. It stops at the first command that fails.
     pub fn run(&self, script: &str) -> Outcome {
         let programs = Path::new(env!("CARGO_BIN_EXE_fatlink")).parent().unwrap().display();
-        let mut command = Command::new("bash");
+        // A background job or `nohup` would hand on signals that are ignored.
+        let mut command = Command::new("env");
         command
-            .args(["-c", &format!("source \"$ROOT/tests/suite/prelude.sh\"\n{}{script}", self.words)])
+            .args([
+                "--default-signal",
+                "bash",
+                "-c",
+                &format!("source \"$ROOT/tests/suite/prelude.sh\"\n{}{script}", self.words),
+            ])
             .current_dir(self.folder.path())
             .stdin(Stdio::null())
             .env(
