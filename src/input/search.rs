@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::args::linker::LinkLine;
 use crate::args::os_string;
-use crate::sys::file::folder_of;
+use crate::sys::path::folder_of;
 use crate::toolchain::linker::{Flavor, Linker};
 
 pub struct SearchPath<'a> {

@@ -16,7 +16,7 @@ use crate::format::{Format, symbols};
 use crate::input::host::Host;
 use crate::input::request::Request;
 use crate::select::{Group, Selection, Source};
-use crate::sys::file::{as_operand, folder_of};
+use crate::sys::path::{as_operand, folder_of};
 use crate::sys::process::Command;
 use crate::target::{Family, Release, Target};
 

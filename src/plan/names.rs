@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashMap;
 
-use crate::sys::file::name_part;
+use crate::sys::path::name_part;
 
 /// Names depend only on the inputs, since tools copy them into debug information.
 pub struct Names {

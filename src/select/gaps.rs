@@ -1,27 +1,23 @@
-//! Warnings for what the finished program will lack, or will not be able to run.
+//! Warnings for what the finished program will lack.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::os::unix::ffi::OsStrExt;
 
-use anyhow::{Context, Result, bail, ensure};
-use bstr::ByteSlice;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Group, Source};
+use super::{Group, Source, names};
 use crate::format::demangle::demangle;
-use crate::format::{Format, cubin, entries, ptx, symbols};
+use crate::format::{Format, cubin, ptx, symbols};
 use crate::input::image::Image;
 use crate::input::inputs::{Inputs, ObjectId};
-use crate::input::scan;
-use crate::origin::{Origin, name_some, printable_path};
+use crate::origin::name_some;
 use crate::sys::parallel;
-use crate::target::{OffloadKind, Release, Target};
+use crate::target::{OffloadKind, Target};
 
 /// Past this many objects, the warnings only name them.
 const MAX_DETAILED: usize = 10;
 
-pub fn warnings(inputs: &Inputs, taken: &[Source], groups: &[Group]) -> Result<Vec<String>> {
+pub fn warnings(inputs: &Inputs, taken: &[Source], groups: &[Group]) -> Vec<String> {
     let mut shares: FxHashMap<ObjectId, Vec<Vec<&Image>>> = FxHashMap::default();
     for (index, group) in groups.iter().enumerate() {
         for (source, image) in &group.members {
@@ -60,14 +56,7 @@ pub fn warnings(inputs: &Inputs, taken: &[Source], groups: &[Group]) -> Result<V
         names(taken.iter().filter(is_unclaimed))
             .map(|names| format!("the device code in {names} is left out, since it names no runtime; pack it with kind=openmp, cuda or hip")),
     );
-    warnings.extend(too_new_for_openmp_runtime(inputs, taken)?);
-    taken.iter().try_for_each(refuse_lost_managed_variables)?;
-    Ok(warnings)
-}
-
-fn names<'a>(sources: impl Iterator<Item = &'a Source<'a>>) -> Option<String> {
-    let origins: Vec<&Origin> = sources.map(|source| &source.part.origin).collect();
-    (!origins.is_empty()).then(|| name_some(origins))
+    warnings
 }
 
 /// Names the GPUs for which an object lacks kernels that it has for others. `shares` holds its
@@ -134,51 +123,4 @@ fn names_in(image: &Image, only_kernels: bool) -> Vec<Cow<'_, [u8]>> {
         }
     };
     kernels.into_iter().map(|kernel| kernel.name.into()).collect()
-}
-
-/// A short entry has no field for a managed variable's pointer, so the runtime could never set that.
-fn refuse_lost_managed_variables(Source { offload, part, .. }: &Source) -> Result<()> {
-    for table in offload.tables.iter().filter(|table| table.owner == Some(OffloadKind::Hip)) {
-        ensure!(
-            !entries::has_short_managed_entry(&part.data, table).with_context(|| part.origin.to_string())?,
-            "{}: clang 19's new driver does not record where a __managed__ variable's pointer is, so it would stay null; compile with clang 20 or later, or with --no-offload-new-driver",
-            part.origin
-        );
-    }
-    Ok(())
-}
-
-/// libomptarget serves older code, but LLVM 20 changed the entries and 23 the way that regions are
-/// launched. A link whose objects are all too new is left to the user, who may run it elsewhere.
-fn too_new_for_openmp_runtime(inputs: &Inputs, taken: &[Source]) -> Result<Option<String>> {
-    let runtime =
-        inputs.libraries.iter().filter(|library| library.path.ends_with("libomptarget.so")).find_map(
-            |library| {
-                let real = library.path.canonicalize().ok()?;
-                Some((Release::parse(real.file_name()?.as_bytes().split_once_str(".so.")?.1)?, real))
-            },
-        );
-    let Some((runtime, path)) = runtime else { return Ok(None) };
-    let is_openmp = |source: &&Source| {
-        !source.offload.tables.is_empty()
-            && source.offload.images.iter().any(|image| image.kind == OffloadKind::OpenMp)
-    };
-    let is_too_new = |source: &&Source| {
-        scan::producer(&source.part.data).is_some_and(|producer| {
-            [Release(20), Release(23)].iter().any(|&change| runtime < change && change <= producer)
-        })
-    };
-    let (too_new, served): (Vec<&Source>, Vec<&Source>) =
-        taken.iter().filter(is_openmp).partition(is_too_new);
-    let Some(too_new) = names(too_new.into_iter()) else { return Ok(None) };
-    let message = format!(
-        "{} cannot run the OpenMP code in {too_new}, which is from a later clang",
-        printable_path(&path)
-    );
-    match names(served.into_iter()) {
-        Some(served) => {
-            bail!("{message} than that in {served}; compile them with one release, or link the later runtime")
-        }
-        None => Ok(Some(message)),
-    }
 }

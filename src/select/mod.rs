@@ -7,6 +7,7 @@ mod explain;
 mod gaps;
 mod gpus;
 mod host;
+mod runtime;
 
 use std::collections::BTreeMap;
 
@@ -17,6 +18,7 @@ use crate::input::inputs::{Inputs, ObjectId};
 use crate::input::part::Part;
 use crate::input::request::Request;
 use crate::input::scan::Offload;
+use crate::origin::{Origin, name_some};
 use crate::target::{Family, OffloadKind, Target};
 
 /// Why an object is in the link.
@@ -128,7 +130,8 @@ pub fn select<'a>(
             }
         }
         if for_device.len() == known {
-            let warnings = gaps::warnings(inputs, &taken, &groups)?;
+            let mut warnings = gaps::warnings(inputs, &taken, &groups);
+            warnings.extend(runtime::check(inputs, &taken)?);
             return Ok(Selection {
                 inputs,
                 host_objects: host.taken.iter().map(|&(id, _)| id).collect(),
@@ -138,4 +141,10 @@ pub fn select<'a>(
             });
         }
     }
+}
+
+/// The sources, for a message, if there are any.
+fn names<'a>(sources: impl Iterator<Item = &'a Source<'a>>) -> Option<String> {
+    let origins: Vec<&Origin> = sources.map(|source| &source.part.origin).collect();
+    (!origins.is_empty()).then(|| name_some(origins))
 }

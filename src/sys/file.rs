@@ -1,9 +1,9 @@
-//! Reading files, and naming them.
+//! Reading files.
 
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use memmap2::Mmap;
@@ -71,24 +71,4 @@ fn map(file: &File) -> io::Result<Bytes> {
     // that, and copying every input to rule it out would cost more than the rest of our work.
     // `changes` finds out afterwards.
     unsafe { Mmap::map(file) }.map(Bytes::from)
-}
-
-/// With `./` in front, no relative path can pass for an option or a response file.
-pub fn as_operand(path: &Path) -> PathBuf {
-    if matches!(path.as_os_str().as_encoded_bytes(), [b'-' | b'@' | b'=', ..]) {
-        Path::new(".").join(path)
-    } else {
-        path.to_owned()
-    }
-}
-
-pub fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-/// Text from an input, made fit to be part of a file name: short, and with no `/` or quoting.
-pub fn name_part(text: &[u8]) -> String {
-    const MAX_LENGTH: usize = 80;
-    let keep = |byte: u8| byte.is_ascii_alphanumeric() || b"._+-:".contains(&byte);
-    text.iter().take(MAX_LENGTH).map(|&byte| if keep(byte) { char::from(byte) } else { '_' }).collect()
 }

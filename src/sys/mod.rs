@@ -6,6 +6,7 @@ pub mod file;
 mod guard;
 pub mod output;
 pub mod parallel;
+pub mod path;
 pub mod process;
 pub mod progress;
 pub mod report;

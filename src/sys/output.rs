@@ -10,8 +10,8 @@ use anyhow::{Context, Result};
 use rustix::io::Errno;
 
 use super::changes;
-use super::file::folder_of;
 use super::guard::{self, Guard};
+use super::path::folder_of;
 use crate::bytes::Rope;
 use crate::origin::printable_path;
 

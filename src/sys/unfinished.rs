@@ -8,9 +8,9 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 
 use super::changes::{self, Stamp};
-use super::file::folder_of;
 use super::guard::Guard;
 use super::output::{self, TEMPORARY_PREFIX};
+use super::path::folder_of;
 use crate::origin::printable_path;
 
 /// Unless it is kept, takes back what was written. An older file that was never touched stays.

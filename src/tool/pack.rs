@@ -17,8 +17,9 @@ use crate::format::symbols::{self, Symbol};
 use crate::input::carrier::{self, Image};
 use crate::input::part::Part;
 use crate::origin::{Origin, name_some, printable_path};
-use crate::sys::file::{self, name_part};
+use crate::sys::file;
 use crate::sys::output;
+use crate::sys::path::name_part;
 
 /// Packs device images into an offload package, or extracts them from a file that holds some.
 #[derive(Parser)]

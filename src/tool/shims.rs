@@ -12,7 +12,7 @@ use rustix::process::geteuid;
 
 use super::Program;
 use crate::origin::printable_path;
-use crate::sys::file::folder_of;
+use crate::sys::path::folder_of;
 
 const SHIMS: [(&str, &[&str]); 2] = [
     (Program::Pack.name(), &["clang-offload-packager", "llvm-offload-binary"]),
@@ -24,7 +24,7 @@ const SHIMS: [(&str, &[&str]); 2] = [
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Where to put the links [default: under $XDG_CACHE_HOME or ~/.cache]
+    /// Where to put the links [default: under $XDG_DATA_HOME or ~/.local/share]
     folder: Option<PathBuf>,
 
     /// Make relative links, which can be moved together with the programs, as from a package's staging folder
@@ -88,7 +88,7 @@ fn make_private(folder: &Path) -> Result<()> {
         let found = path.metadata()?;
         ensure!(
             [0, geteuid().as_raw()].contains(&found.uid()),
-            "{} belongs to another user; set XDG_CACHE_HOME, or name a folder",
+            "{} belongs to another user; set XDG_DATA_HOME, or name a folder",
             printable_path(path)
         );
         if found.mode() & 0o022 != 0 {
@@ -98,14 +98,15 @@ fn make_private(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// One folder for each installation, which stays the same when that is upgraded in place.
+/// One folder for each installation, which stays the same when that is upgraded in place. It is not
+/// among the caches: builds remember it, and compilers pass over a folder that has gone in silence.
 fn default_folder(programs: &Path) -> Result<PathBuf> {
-    let configured = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let cache = configured
-        .or_else(|| Some(env::home_dir()?.join(".cache")))
+    let configured = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let data = configured
+        .or_else(|| Some(env::home_dir()?.join(".local/share")))
         .context("there is no home folder; name a folder for the links")?;
     let installation = blake3::hash(programs.as_os_str().as_bytes()).to_hex();
-    Ok(cache.join("fatlink").join(format!("shims-{}", &installation[..12])))
+    Ok(data.join("fatlink").join(format!("shims-{}", &installation[..12])))
 }
 
 /// Renames a new link into place, so that builds running meanwhile never miss it.

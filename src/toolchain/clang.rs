@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::{find_in, folders_in, named_program, variable, versioned};
 use crate::args::os_string;
 use crate::origin::printable_path;
-use crate::sys::file::folder_of;
+use crate::sys::path::folder_of;
 use crate::sys::process::{parent_arguments, parent_program};
 use crate::target::Release;
 

@@ -101,7 +101,7 @@ impl Sandbox {
             .env("SHIMS", SHARED.join("shims"))
             .env("RECORDER", SHARED.join("librecorder.so"))
             .env("TMPDIR", self.path("tmp"))
-            .env("XDG_CACHE_HOME", self.path("cache"))
+            .env("XDG_DATA_HOME", self.path("data"))
             .env("FATLINK_TOOLS", &*TOOLS)
             .env("OMP_TARGET_OFFLOAD", "mandatory")
             .env("LC_ALL", "C");

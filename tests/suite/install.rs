@@ -92,6 +92,11 @@ fn shims_survive_an_upgrade_in_place_or_to_another_folder() {
 }
 
 #[test]
+fn shims_outlast_the_clearing_of_caches() {
+    Sandbox::new("").ok("export HOME=$PWD XDG_CACHE_HOME=$PWD/.cache; unset XDG_DATA_HOME; shims=$(fatlink shims); rm -rf .cache; test -x $shims/ld");
+}
+
+#[test]
 fn a_package_can_move_its_shims_with_its_programs() {
     Sandbox::new("").with_words(INSTALL).prints(
         "install stage/bin; stage/bin/fatlink shims --relative stage/libexec/fatlink > /dev/null; mv stage usr

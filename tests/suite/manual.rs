@@ -7,7 +7,7 @@ use crate::harness::{ROOT, Sandbox, assert_contains, code_block};
 
 /// A toolkit where compilers find it unasked, and a home of our own.
 const MACHINE: &str =
-    "export HOME=$PWD CUDA PATH=$PATH:$CUDA/bin LIBRARY_PATH=$CUDA/lib64; unset XDG_CACHE_HOME";
+    "export HOME=$PWD CUDA PATH=$PATH:$CUDA/bin LIBRARY_PATH=$CUDA/lib64; unset XDG_DATA_HOME";
 
 /// The files that the pages speak of.
 const FILES: &str = r#"

@@ -14,7 +14,8 @@ use crate::inspect::filter::Filter;
 use crate::inspect::image::Image;
 use crate::origin::{name_some, printable_path};
 use crate::sys::output::Prepared;
-use crate::sys::{file, output, report};
+use crate::sys::path::name_part;
+use crate::sys::{output, report};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -66,9 +67,9 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 
 /// As in `libfoo.12.sm_90a.cubin`. The number, after the first dot, keeps names apart.
 fn file_name(image: &Image) -> String {
-    let source = file::name_part(image.origin().name().file_name().unwrap_or_default().as_bytes());
+    let source = name_part(image.origin().name().file_name().unwrap_or_default().as_bytes());
     let stem = source.trim_start_matches(['.', '-']).split('.').next().filter(|stem| !stem.is_empty());
-    let arch = file::name_part(image.target.to_string().as_bytes());
+    let arch = name_part(image.target.to_string().as_bytes());
     let opaque = if image.method == Method::Opaque { ".opaque" } else { "" };
     format!("{}.{}.{arch}.{}{opaque}", stem.unwrap_or("image"), image.number, image.format.extension())
 }
