@@ -85,8 +85,7 @@ impl Cache {
         blobs.into_iter().for_each(|blob| entry.append(blob));
         entry.push(sizes);
         entry.push(checksum(key, entry.pieces().iter().map(|piece| &piece[..])).to_vec());
-        fs::create_dir_all(&self.folder)
-            .with_context(|| format!("cannot make {}", printable_path(&self.folder)))?;
+        output::make_folder(&self.folder)?;
         output::replace(&self.path_of(key), entry)
     }
 

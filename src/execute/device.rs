@@ -52,6 +52,12 @@ pub fn link_devices(plan: &Plan, request: &Request, inputs: &Inputs, scratch: &P
     if request.options.verbose {
         plan.tool_notes.iter().for_each(|note| report::line(format!("# {note}")));
     }
+    // The tools read these by themselves. What is no binary may be the value of an option, and an output.
+    for path in plan.host.iter().flat_map(|host| &host.device_dependencies) {
+        if Format::of(&file::read_input(path)?) == Format::Unknown {
+            changes::forget(path);
+        }
+    }
     link_all(plan, &request.options, scratch).map_err(|error| diagnose::with_unread_inputs(error, inputs))
 }
 

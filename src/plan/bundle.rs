@@ -221,12 +221,6 @@ fn registration(
     }
     registration.hooks.retain(|hook| seen.remove(hook));
 
-    // OpenMP's descriptor must point at some table.
-    if runtime == Runtime::OpenMp && registration.tables.is_empty() {
-        registration.lacks_entries =
-            !selection.taken.iter().any(|source| source.offload.tables.contains(&Table::SHARED));
-        registration.tables.push(Table::SHARED);
-    }
     met.retain(|(table, _)| registration.tables.iter().any(|walked| walked.section == table.section));
     registration.is_mixed =
         met.iter().any(|&(table, has_foreign_entries)| has_foreign_entries || table != met[0].0);

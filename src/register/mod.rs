@@ -66,8 +66,6 @@ pub struct Registration {
     pub cpu: &'static Cpu,
     /// The tables to walk.
     pub tables: Vec<Table>,
-    /// No object has entries, so the linker needs an empty section to define the bounds by.
-    pub lacks_entries: bool,
     /// Whether the tables hold entries of several layouts, or for other runtimes too.
     pub is_mixed: bool,
     /// Entries to keep from `--gc-sections`, by their symbols.
@@ -87,7 +85,6 @@ impl Registration {
             runtime,
             cpu,
             tables: Vec::new(),
-            lacks_entries: false,
             is_mixed: false,
             retained: Vec::new(),
             table_suffix: None,

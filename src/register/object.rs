@@ -194,14 +194,7 @@ impl Builder<'_> {
         let weak = |name: &Vec<u8>| {
             self.object.add_symbol(Symbol { weak: true, ..symbol(name, SymbolScope::Unknown) })
         };
-        let mut retained: Vec<SymbolId> = registration.retained.iter().map(weak).collect();
-        // Only then: mold does not merge sections whose flags differ, as the compiler's may from ours.
-        if registration.lacks_entries {
-            let table =
-                add_section(&mut self.object, registration.tables[0].section, elf::SHT_PROGBITS, WRITE, 8);
-            // A relocatable output keeps its table by a flag instead.
-            retained.extend(registration.table_suffix.is_none().then(|| self.object.section_symbol(table)));
-        }
+        let retained: Vec<SymbolId> = registration.retained.iter().map(weak).collect();
         retained.into_iter().try_for_each(|symbol| self.relocate(self.text, 0, NO_CHANGE, symbol, 0))
     }
 

@@ -24,9 +24,12 @@ const WIDENED: Address = Label::State.at(16);
 
 pub fn program(registration: &Registration, images: &[Range<u64>]) -> Program {
     let pointer = |label: Label, offset: u64| Word::Pointer(label.at(offset));
-    let record = |first: Word, second: Word| {
-        [first, second, pointer(Label::TableStart(0), 0), pointer(Label::TableStop(0), 0)]
+    // The runtime tells tables apart by their addresses, and an empty section shares its neighbour's.
+    let (start, stop) = match registration.tables[..] {
+        [] => (Label::Descriptor, Label::Descriptor),
+        _ => (Label::TableStart(0), Label::TableStop(0)),
     };
+    let record = |first: Word, second: Word| [first, second, pointer(start, 0), pointer(stop, 0)];
     let mut descriptor: Vec<Word> =
         record(Word::Number(images.len() as u64), pointer(Label::Descriptor, RECORD_SIZE)).into();
     for image in images {

@@ -94,7 +94,10 @@ fn within_limit(count: usize) -> Result<()> {
 fn check(source: &Source) -> Result<()> {
     let origin = &source.part.origin;
     for Image { target, kind, .. } in &source.offload.images {
-        target.check_spelling().with_context(|| origin.to_string())?;
+        // LLVM's wrapper gets those, and knows their spellings.
+        if *kind != OffloadKind::Sycl && target.family() != Some(Family::Spirv) {
+            target.check_spelling().with_context(|| origin.to_string())?;
+        }
         match kind {
             OffloadKind::Unknown(number) => {
                 bail!("{origin}: the image for {target} has unknown offload kind {number}")

@@ -18,7 +18,8 @@ use crate::origin::printable_path;
 pub struct Stamp {
     file: (u64, u64),
     size: u64,
-    modified: (i64, i64),
+    /// Not for a read-only file: ccache links those into every build, and touches them on each hit.
+    modified: Option<(i64, i64)>,
 }
 
 impl Stamp {
@@ -27,7 +28,7 @@ impl Stamp {
         metadata.is_file().then(|| Stamp {
             file: (metadata.dev(), metadata.ino()),
             size: metadata.size(),
-            modified: (metadata.mtime(), metadata.mtime_nsec()),
+            modified: (!metadata.permissions().readonly()).then(|| (metadata.mtime(), metadata.mtime_nsec())),
         })
     }
 

@@ -18,6 +18,10 @@ use crate::origin::printable_path;
 pub const TEMPORARY_PREFIX: &str = ".fatlink-";
 const MAX_LINKS: usize = 40;
 
+pub fn make_folder(path: &Path) -> Result<()> {
+    fs::create_dir_all(path).with_context(|| format!("cannot make {}", printable_path(path)))
+}
+
 /// Writes straight to `path`: for scratch files, which nobody sees half done.
 pub fn write(path: &Path, contents: impl Into<Rope>) -> Result<()> {
     File::create(path).and_then(|file| stream(file, &contents.into())).with_context(|| cannot_write(path))

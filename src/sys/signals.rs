@@ -1,10 +1,11 @@
 //! Leaves no process and no file behind when a signal ends the program.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, mpsc};
+use std::time::Duration;
 use std::{io, thread};
 
-use signal_hook::consts::{SIGBUS, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGBUS, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use signal_hook::{flag, low_level};
 
@@ -16,8 +17,11 @@ static IS_SIGNALLED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 pub fn watch(program: &'static str) -> io::Result<()> {
     const STACK_SIZE: usize = 256 << 10;
     // A mapped file that is cut short raises SIGBUS, on which Rust's own handler would end us.
-    // SAFETY: the default action is always valid.
-    unsafe { libc::signal(SIGBUS, libc::SIG_DFL) };
+    // With SIGCHLD ignored we would not learn how our children ended.
+    for signal in [SIGBUS, SIGCHLD] {
+        // SAFETY: the default action is always valid.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
     // With any handler, a write past `ulimit -f` fails as it does on a full disk.
     if !is_ignored(SIGXFSZ) {
         flag::register(SIGXFSZ, Arc::default())?;
@@ -42,26 +46,29 @@ fn is_ignored(signal: i32) -> bool {
     }
 }
 
-fn shut_down(program: &str, signal: i32) {
+fn shut_down(program: &'static str, signal: i32) {
     // Both locks are held to the end, so that nothing new is started meanwhile.
     let (children, mut files) = (children::lock(), guard::lock());
     children.end_all();
     files.undo_all();
-    if signal == SIGBUS {
-        let cause = changes::verify().err().map(|changed| changed.to_string());
-        report::message(
-            program,
-            "error",
-            cause.unwrap_or("a file became unreadable while it was in use".into()),
-        );
-        low_level::exit(1);
+    let cause = match signal {
+        SIGBUS => changes::verify().map_or_else(
+            |changed| changed.to_string(),
+            |()| "a file became unreadable while it was in use".into(),
+        ),
+        _ => format!("stopped by {}", low_level::signal_name(signal).unwrap_or_default()),
+    };
+    // Standard error may be a pipe that nobody reads.
+    let (said, has_said) = mpsc::channel::<()>();
+    let _ = thread::Builder::new().spawn(move || {
+        report::message(program, "error", cause);
+        drop(said);
+    });
+    let _ = has_said.recv_timeout(Duration::from_secs(1));
+    if signal != SIGBUS {
+        let _ = low_level::emulate_default_handler(signal);
     }
-    report::message(
-        program,
-        "error",
-        format_args!("stopped by {}", low_level::signal_name(signal).unwrap_or_default()),
-    );
-    let _ = low_level::emulate_default_handler(signal);
+    low_level::exit(1);
 }
 
 /// After a signal, never returns: whatever fails then is its doing, and not worth a message.

@@ -1,13 +1,13 @@
 //! An output that a linker writes, and that is not to be trusted until we have checked it.
 
-use std::fs::{self, File};
-use std::io;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 
 use super::changes::{self, Stamp};
+use super::file;
 use super::guard::Guard;
 use super::output::{self, TEMPORARY_PREFIX};
 use super::path::folder_of;
@@ -16,34 +16,30 @@ use crate::origin::printable_path;
 /// Unless it is kept, takes back what was written. An older file that was never touched stays.
 pub struct Unfinished {
     written: Guard,
-    _copy: Option<Guard>,
+    _aside: Option<Guard>,
 }
 
 impl Unfinished {
     pub fn new(path: &Path) -> Result<Unfinished> {
         // Linkers differ in whether they replace a symbolic link or write through it.
-        let names: Vec<PathBuf> =
-            [path.to_owned()].into_iter().chain(output::regular_file_for(path).ok().flatten()).collect();
-        let before: Vec<Option<Stamp>> = names.iter().map(|name| stamp_of_name(name)).collect();
-        let copy = changes::allow_output(path).then(|| copy_of(path)).transpose();
-        let (original, copy) =
-            copy.with_context(|| format!("cannot keep a copy of {}", printable_path(path)))?.unzip();
+        let behind = output::regular_file_for(path).ok().flatten().unwrap_or_else(|| path.to_owned());
+        let original = changes::allow_output(path).then(|| set_aside(&behind)).transpose()?;
+        let names = [path.to_owned(), behind].map(|name| (stamp_of_name(&name), name));
         // File times come from a coarser clock.
         let start = SystemTime::now() - Duration::from_secs(1);
+        let (original, aside) = original.unzip();
         let written = Guard::new(move || {
-            remove_temporaries_of_lld(&names[0], start);
-            let is_written = |(name, before): &(&PathBuf, Option<Stamp>)| {
-                stamp_of_name(name).is_some_and(|now| Some(now) != *before)
-            };
-            let written = names.iter().zip(before).find(is_written).map(|(name, _)| name);
-            let _ = match (original, written) {
-                (Some(original), Some(name)) => fs::rename(original, name),
-                (Some(original), None) if !names[0].exists() => fs::rename(original, &names[0]),
-                (None, Some(name)) => fs::remove_file(name),
-                (_, None) => Ok(()),
-            };
+            for (_, name) in names
+                .iter()
+                .filter(|(before, name)| stamp_of_name(name).is_some_and(|now| Some(now) != *before))
+            {
+                let _ = fs::remove_file(name);
+            }
+            let [(_, path), (_, behind)] = &names;
+            remove_temporaries_of_lld(path, start);
+            let _ = original.map(|original| fs::rename(original, behind));
         });
-        Ok(Unfinished { written, _copy: copy })
+        Ok(Unfinished { written, _aside: aside })
     }
 
     pub fn keep(self) {
@@ -56,12 +52,15 @@ fn stamp_of_name(path: &Path) -> Option<Stamp> {
     Stamp::of(&path.symlink_metadata().ok()?)
 }
 
-/// For an output that is an input too.
-fn copy_of(path: &Path) -> io::Result<(PathBuf, Guard)> {
-    let (_, copy, guard) =
-        Guard::temporary(folder_of(path), TEMPORARY_PREFIX, |name| File::create_new(name))?;
-    fs::copy(path, &copy)?;
-    Ok((copy, guard))
+/// For an output that is an input too: gives the file another name, and leaves the linker a copy,
+/// since it may overwrite that in place.
+fn set_aside(path: &Path) -> Result<(PathBuf, Guard)> {
+    let ((), original, guard) =
+        Guard::temporary(folder_of(path), TEMPORARY_PREFIX, |name| fs::hard_link(path, name)).with_context(
+            || format!("cannot set {} aside, which is both an input and the output", printable_path(path)),
+        )?;
+    output::replace(path, file::read(path)?)?;
+    Ok((original, guard))
 }
 
 /// When it is killed, lld leaves `OUTPUT.tmp` and seven hexadecimal digits.

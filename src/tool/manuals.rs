@@ -1,17 +1,16 @@
 //! `fatlink manuals`: manual pages and shell completions, from the definitions behind `--help`.
 
-use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bstr::ByteSlice;
 use clap::Command;
 use clap_complete::{Generator, Shell};
 use clap_mangen::Man;
 
 use super::Program;
-use crate::origin::printable_path;
 use crate::sys::output;
+use crate::sys::path::folder_of;
 
 /// Where each shell looks, below a `share` folder.
 const COMPLETIONS: [(Shell, &str); 3] = [
@@ -43,9 +42,7 @@ pub fn run(Arguments { folder }: Arguments) -> Result<u8> {
             files.push((folder.join("man/man1").join(name), text));
         }
     }
-    for parent in files.iter().filter_map(|(path, _)| path.parent()) {
-        fs::create_dir_all(parent).with_context(|| format!("cannot make {}", printable_path(parent)))?;
-    }
+    files.iter().try_for_each(|(path, _)| output::make_folder(folder_of(path)))?;
     output::deliver(files.into_iter().map(|(path, text)| (path, text.into()))).map(|()| 0)
 }
 

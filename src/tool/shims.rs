@@ -1,18 +1,19 @@
 //! `fatlink shims`: a folder of links to our programs, under the names that compilers look for.
 
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs::{self, DirBuilder, Metadata, Permissions};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 use std::{env, path};
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::process::geteuid;
 
 use super::Program;
 use crate::origin::printable_path;
 use crate::sys::path::folder_of;
+use crate::sys::{output, report};
 
 const SHIMS: [(&str, &[&str]); 2] = [
     (Program::Pack.name(), &["clang-offload-packager", "llvm-offload-binary"]),
@@ -33,32 +34,14 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let programs = &installation()?;
-    let folder = match &arguments.folder {
-        Some(folder) => path::absolute(folder)?,
-        None => default_folder(programs)?,
-    };
-    let made = if arguments.folder.is_some() {
-        fs::create_dir_all(&folder).map_err(Error::from)
-    } else {
-        make_private(&folder)
-    };
-    made.with_context(|| format!("cannot make {}", printable_path(&folder)))?;
-    let way_there = match arguments.relative {
-        true => pathdiff::diff_paths(programs.canonicalize()?, folder.canonicalize()?),
-        false => None,
-    };
-    for (program, names) in SHIMS {
-        let target = way_there.as_ref().unwrap_or(programs).join(program);
-        ensure!(
-            programs.join(program).is_file(),
-            "{program} not found; it belongs beside fatlink, in {}",
-            printable_path(programs)
-        );
-        for link in names.iter().map(|name| folder.join(name)) {
-            place(&link, &target).with_context(|| format!("cannot make {}", printable_path(&link)))?;
-        }
+    let programs = installation()?;
+    if let Some((program, _)) = SHIMS.iter().find(|(program, _)| !programs.join(program).is_file()) {
+        bail!("{program} not found; it belongs beside fatlink, in {}", printable_path(&programs));
     }
+    let folder = match arguments.folder {
+        Some(folder) => fill_chosen_folder(&folder, programs, arguments.relative)?,
+        None => fill_default_folder(&programs)?,
+    };
     io::stdout().write_all(&[folder.as_os_str().as_bytes(), b"\n"].concat())?;
     Ok(0)
 }
@@ -81,14 +64,48 @@ fn installation() -> Result<PathBuf> {
     Ok(reached.filter(is_complete).unwrap_or_else(|| real.to_owned()))
 }
 
+fn fill_chosen_folder(folder: &Path, mut programs: PathBuf, relative: bool) -> Result<PathBuf> {
+    let folder = path::absolute(folder)?;
+    output::make_folder(&folder)?;
+    if relative {
+        programs = pathdiff::diff_paths(programs.canonicalize()?, folder.canonicalize()?).unwrap_or(programs);
+    }
+    fill(&folder, &programs).map(|()| folder)
+}
+
+/// One folder for each installation, which stays the same when that is upgraded in place. It is not
+/// among the caches: builds remember it, and compilers pass over a folder that has gone in silence.
+fn fill_default_folder(programs: &Path) -> Result<PathBuf> {
+    let installation = blake3::hash(programs.as_os_str().as_bytes()).to_hex();
+    let fill_below = |parent: PathBuf| -> Result<PathBuf> {
+        let folder = parent.join(format!("shims-{}", &installation[..12]));
+        make_private(&folder).with_context(|| cannot_make(&folder))?;
+        fill(&folder, programs).map(|()| folder)
+    };
+    let configured = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let data =
+        configured.or_else(|| Some(env::home_dir()?.join(".local/share"))).context("there is no home folder");
+    // If we failed, a shell would go on with a bare `-B`, and so without us.
+    data.and_then(|data| fill_below(data.join("fatlink"))).or_else(|error| {
+        let shared = format!("/var/tmp/fatlink-{}", geteuid().as_raw());
+        report::message("fatlink", "warning", format_args!("{error:#}; using {shared}"));
+        fill_below(shared.into())
+    })
+}
+
 /// Whoever can write to the folder, or replace it, chooses the programs that a build runs.
 fn make_private(folder: &Path) -> Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let ours = geteuid().as_raw();
+    // As under `sudo -E`: what root made in a user's home would lock the user out.
+    let nearest = folder.ancestors().find_map(|path| path.metadata().ok());
+    let is_open_to_us = |found: Metadata| [0, ours].contains(&found.uid()) || found.mode() & 0o002 != 0;
+    ensure!(nearest.is_none_or(is_open_to_us), "it would lie in another user's folder");
     for path in [folder_of(folder), folder] {
-        let found = path.metadata()?;
+        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+        let (link, found) = (path.symlink_metadata()?, path.metadata()?);
         ensure!(
-            [0, geteuid().as_raw()].contains(&found.uid()),
-            "{} belongs to another user; set XDG_DATA_HOME, or name a folder",
+            [link.uid(), found.uid()].iter().all(|owner| [0, ours].contains(owner)),
+            "{} belongs to another user",
             printable_path(path)
         );
         if found.mode() & 0o022 != 0 {
@@ -98,26 +115,29 @@ fn make_private(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// One folder for each installation, which stays the same when that is upgraded in place. It is not
-/// among the caches: builds remember it, and compilers pass over a folder that has gone in silence.
-fn default_folder(programs: &Path) -> Result<PathBuf> {
-    let configured = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let data = configured
-        .or_else(|| Some(env::home_dir()?.join(".local/share")))
-        .context("there is no home folder; name a folder for the links")?;
-    let installation = blake3::hash(programs.as_os_str().as_bytes()).to_hex();
-    Ok(data.join("fatlink").join(format!("shims-{}", &installation[..12])))
+/// Makes all the links, or none if something else has one of their names.
+fn fill(folder: &Path, programs: &Path) -> Result<()> {
+    let mut missing: Vec<(PathBuf, PathBuf)> = Vec::new();
+    for (program, names) in SHIMS {
+        let target = programs.join(program);
+        for link in names.iter().map(|name| folder.join(name)) {
+            let current = link.symlink_metadata().ok().map(|_| fs::read_link(&link).unwrap_or_default());
+            ensure!(
+                current.as_ref().is_none_or(|current| current.ends_with(program)),
+                "{}: something that is not fatlink's has that name",
+                cannot_make(&link)
+            );
+            missing.extend((current.as_ref() != Some(&target)).then(|| (link, target.clone())));
+        }
+    }
+    // By rename, so that builds running meanwhile never miss one.
+    for (link, target) in missing {
+        let made = tempfile::Builder::new().make_in(folder, |path| symlink(&target, path));
+        made.and_then(|made| Ok(made.persist(&link)?)).with_context(|| cannot_make(&link))?;
+    }
+    Ok(())
 }
 
-/// Renames a new link into place, so that builds running meanwhile never miss it.
-fn place(link: &Path, target: &Path) -> Result<()> {
-    if link.symlink_metadata().is_ok() {
-        let current = fs::read_link(link).unwrap_or_default();
-        if current == target {
-            return Ok(());
-        }
-        ensure!(current.file_name() == target.file_name(), "something that is not fatlink's has that name");
-    }
-    tempfile::Builder::new().make_in(folder_of(link), |path| symlink(target, path))?.persist(link)?;
-    Ok(())
+fn cannot_make(path: &Path) -> String {
+    format!("cannot make {}", printable_path(path))
 }

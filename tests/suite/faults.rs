@@ -95,8 +95,14 @@ fn a_rejected_output_goes_from_behind_a_link_and_gives_an_input_its_place_back()
             ),
             &["host.o changed"],
         );
-        sandbox.prints("test ! -e link; cmp k.o want; tidy", "");
+        sandbox.prints("test ! -e link; cmp k.o want; test ! k.o -nt want; tidy", "");
     }
+    // mold 1.10 overwrites its output in place, and may then trip over its own input.
+    sandbox.ok(
+        "head -c 100K /dev/zero > padding; llvm-objcopy --add-section .padding=padding k.o; cp k.o want; ln k.o twin.o
+        $ld --linker-path=mold -r k.o host.o -o k.o || test k.o -ef twin.o; cmp twin.o want
+        cp want k.o; $ld --linker-path=ld.lld -r k.o host.o -o k.o; test -z \"$(tidy)\"; g++ k.o $RECORDER -o app; ./app | grep 'launch _Z1kv'",
+    );
 }
 
 #[test]
@@ -306,6 +312,30 @@ fn an_input_that_changes_during_the_link_is_reported() {
         );
         sandbox.prints("test ! -e app; tidy", "");
     }
+}
+
+#[test]
+fn a_device_library_counts_as_an_input_and_a_touch_by_ccache_as_no_change() {
+    let sandbox = Sandbox::new(
+        "kern top 1; mainc top; occ top.c main.c; gcc -fPIC -c -x c /dev/null -o extra.o; chmod a-w top.o",
+    );
+    let link = |meddling: &str| {
+        format!(
+            "printf '#!/bin/sh\\n{meddling}; exec clang \"$@\"' > meddler; chmod +x meddler
+            go main.o top.o -Xoffload-linker extra.o -Wl,--clang-path=./meddler"
+        )
+    };
+    sandbox.prints(&link("touch top.o"), "top=1");
+    sandbox.fails(&link("echo >> extra.o"), &["extra.o changed while it was in use"]);
+}
+
+#[test]
+fn a_signal_gets_through_while_nobody_reads_our_messages() {
+    with_cuda_object().prints(
+        "mkfifo pipe; exec 3<> pipe; $ld --dry-run k.o $(seq -f -Lfolder%g 20000) 2> pipe &
+        read -rn1 -u3; kill -TERM $!; timeout 60 tail --pid=$! -f /dev/null; wait $! 2> /dev/null || echo $?; tidy",
+        "143",
+    );
 }
 
 #[test]

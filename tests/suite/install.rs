@@ -68,7 +68,7 @@ fn shims_are_private_repeatable_and_replace_nothing_else() {
         "mkdir bin; echo real > bin/ld; fatlink shims bin",
         &["bin/ld: something that is not fatlink's has that name"],
     );
-    sandbox.prints("cat bin/ld", "real");
+    sandbox.prints("cat bin/ld; ls -A bin", "real\nld");
 }
 
 #[test]
@@ -94,6 +94,15 @@ fn shims_survive_an_upgrade_in_place_or_to_another_folder() {
 #[test]
 fn shims_outlast_the_clearing_of_caches() {
     Sandbox::new("").ok("export HOME=$PWD XDG_CACHE_HOME=$PWD/.cache; unset XDG_DATA_HOME; shims=$(fatlink shims); rm -rf .cache; test -x $shims/ld");
+}
+
+#[test]
+fn without_a_usable_home_the_shims_go_elsewhere_rather_than_be_missed() {
+    Sandbox::new("").with_words(INSTALL).prints(
+        "install own; shims=$(XDG_DATA_HOME=/dev/null/absent own/fatlink shims 2> said); grep -c 'warning: cannot make /dev/null' said
+        test $shims/ld -ef own/fatlink-ld; stat -c %a $shims; rm -r $shims",
+        "1\n700",
+    );
 }
 
 #[test]

@@ -11,7 +11,7 @@ const MACHINE: &str =
 
 /// The files that the pages speak of.
 const FILES: &str = r#"
-    cp -r "$ROOT/examples" .; mkdir old
+    cp -r "$ROOT/examples" .; mkdir -p old stage/usr/bin
     echo '__global__ void saxpy(int n, float a, float *x, float *y) { int i = blockIdx.x * blockDim.x + threadIdx.x; if (i < n) y[i] = a * x[i] + y[i]; }' > saxpy.cu
     $CUDA13/bin/nvcc -c -Xcompiler -fPIC -gencode=arch=compute_80,code=[sm_80,compute_80] -gencode=arch=compute_90a,code=sm_90a saxpy.cu
     ar rcs libfoo.a saxpy.o; gcc -shared saxpy.o -o libfoo.so; cp libfoo.so app; gcc -shared -x c /dev/null -o old/libfoo.so
@@ -56,6 +56,9 @@ fn every_block_of_commands_runs() {
     let mut blocks = 0;
     for page in pages() {
         sandbox.ok("rm -rf page; cp -r files page");
+        if page.ends_with("shims.md") {
+            sandbox.ok("cp $(command -v fatlink fatlink-{pack,ld}) page/stage/usr/bin");
+        }
         // Of our clangs only 19 has an OpenMP runtime for GPUs.
         let clang = match page.ends_with("README.md") {
             true => "PATH=/usr/lib/llvm-19/bin:$PATH LIBRARY_PATH+=:$TOOLS/openmp-19;",

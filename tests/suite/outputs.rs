@@ -162,6 +162,19 @@ fn c02_relocatable_openmp() {
 }
 
 #[test]
+fn an_image_without_kernels_does_not_hide_those_of_a_relocatable_output() {
+    let sandbox =
+        Sandbox::new("kern one 1; kern two 2; mainc one two; occ *.c; olink -r one.o two.o -o both.o");
+    for linker in LINKERS {
+        sandbox.prints(&format!("go -fuse-ld={linker} main.o both.o"), "one=1 two=2");
+    }
+    sandbox.prints(
+        "olink -r main.o -o empty.o; gcc empty.o both.o $OMPLIB -lomp -lomptarget -o app; ./app",
+        "one=1 two=2",
+    );
+}
+
+#[test]
 fn c04_relocatable_cuda() {
     let sandbox = Sandbox::new(CUDA_PROGRAM);
     for linker in LINKERS {

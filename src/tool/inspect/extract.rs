@@ -1,6 +1,5 @@
 //! `fatlink extract`: writes images out, decompressed, as files of their own.
 
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -48,7 +47,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         ),
         _ => {
             let folder = printable_path(&output);
-            fs::create_dir_all(&output).with_context(|| format!("cannot make {folder}"))?;
+            output::make_folder(&output)?;
             let written = decode::each(&images, reading.jobs(), |image, data| {
                 let (path, size) = (output.join(file_name(image)), data.len() as u64);
                 // A link that is already there could lead out of the folder.
