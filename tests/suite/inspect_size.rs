@@ -59,6 +59,8 @@ fn duplicates_and_leftovers_are_pointed_out() {
 /// Clicks down to the kernels, and notes at each level the trail and how well the tiles fit.
 const VISITOR: &str = r##"<pre id="log"></pre><script>
 const visit = () => {
+  // The window may have got its size since the page drew, with the event still to come.
+  dispatchEvent(new Event("resize"));
   const map = document.getElementById("map"), tiles = [...map.children];
   const area = (element) => { const box = element.getBoundingClientRect(); return box.width * box.height; };
   const cells = [...document.querySelectorAll("#rows tr")].map((row) => parseFloat(row.cells[1].textContent));
