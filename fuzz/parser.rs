@@ -4,7 +4,8 @@
 
 use std::sync::LazyLock;
 
-static PARSER: LazyLock<String> = LazyLock::new(|| std::env::var("FATLINK_FUZZ_PARSER").expect("name a parser"));
+static PARSER: LazyLock<String> =
+    LazyLock::new(|| std::env::var("FATLINK_FUZZ_PARSER").expect("name a parser"));
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     fatlink::fuzz::run(&PARSER, data);
