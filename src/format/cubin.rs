@@ -33,7 +33,7 @@ impl<'a> Cubin<'a> {
         Ok(Cubin {
             sm: (elf.flags.0 >> sm_shift) & 0xFF,
             abi_version: elf.abi_version,
-            compat: named_contents(&elf, ".nv.compat")?,
+            compat: elf.contents_named(".nv.compat")?,
         })
     }
 }
@@ -52,7 +52,7 @@ pub fn arch(data: &[u8]) -> Result<Sm> {
             .context(".nv.compat")?
             .iter()
             .any(|&(name, value)| name == COMPAT_IS_SPECIFIC && value[..] == [1, 0]);
-    let options = named_contents(&elf, TOOL_NOTE)?;
+    let options = elf.contents_named(TOOL_NOTE)?;
     let variant = match is_specific {
         true => SmVariant::Specific,
         false if options.contains_str(format!("-arch sm_{}f", cubin.sm)) => SmVariant::Family,
@@ -64,7 +64,7 @@ pub fn arch(data: &[u8]) -> Result<Sm> {
 pub fn kernels(data: &[u8]) -> Result<Vec<Kernel>> {
     let elf = Elf::parse(data)?;
     let mut figures: FxHashMap<(u8, usize), u64> = FxHashMap::default();
-    for (name, value) in attributes(named_contents(&elf, ".nv.info")?).context(".nv.info")? {
+    for (name, value) in attributes(elf.contents_named(".nv.info")?).context(".nv.info")? {
         if name == INFO_STACK || name == INFO_REGISTERS {
             let (symbol, figure) = (Fields(value).u32(0, "symbol index")?, Fields(value).u32(4, "figure")?);
             figures.insert((name, symbol as usize), figure.into());
@@ -98,7 +98,7 @@ pub fn kernels(data: &[u8]) -> Result<Vec<Kernel>> {
 /// those tools note their command lines in the image. Returns it with zeros for the random digits.
 pub fn without_random_names(data: &[u8]) -> Result<Vec<u8>> {
     const DIGITS: usize = 6;
-    let note = named_contents(&Elf::parse(data)?, TOOL_NOTE)?;
+    let note = Elf::parse(data)?.contents_named(TOOL_NOTE)?;
     let mut image = data.to_vec();
     for end in note.find_iter(".cubin").chain(note.find_iter(".s ")) {
         if let Some([b'-', digits @ ..]) = note[..end].last_chunk::<{ DIGITS + 1 }>()
@@ -108,10 +108,6 @@ pub fn without_random_names(data: &[u8]) -> Result<Vec<u8>> {
         }
     }
     Ok(image)
-}
-
-fn named_contents<'a>(elf: &Elf<'a>, name: &str) -> Result<&'a [u8]> {
-    elf.section_named(name).map_or(Ok(&[]), |section| elf.contents(section).context(name.to_owned()))
 }
 
 /// Each record is a form, a name and 16 bits, which are the value or else its length.

@@ -142,8 +142,7 @@ pub fn has_short_managed_entry(object: &[u8], table: &Table) -> Result<bool> {
         let symbols = Bitcode::parse(object)?.symbols()?;
         return Ok(*table.layout == SHORT && symbols.iter().any(|symbol| symbol.name.ends_with(b".managed")));
     }
-    let elf = Elf::parse(object)?;
-    let section = elf.section_named(table.section).map_or(Ok(&[][..]), |section| elf.contents(section))?;
+    let section = Elf::parse(object)?.contents_named(table.section)?;
     let sort = |offset: u64| {
         section.get(offset as usize + usize::from(SHORT.flags.0)).map(|flags| i32::from(flags & 7))
     };

@@ -154,5 +154,5 @@ pub fn producer(data: &[u8]) -> Option<Release> {
         return Bitcode::parse(data).ok()?.producer();
     }
     let elf = Elf::parse(data).ok()?;
-    Release::parse(elf.contents(elf.section_named(".comment")?).ok()?.split_once_str("clang version ")?.1)
+    Release::parse(elf.contents_named(".comment").ok()?.split_once_str("clang version ")?.1)
 }

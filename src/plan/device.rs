@@ -54,13 +54,8 @@ pub fn plan(context: &Context, group: &Group, names: &mut Names, tools: &mut Too
         if is_direct && is_read_whole(source) {
             let path = names.file(&name, "o");
             job.objects.push(path.clone());
-            link.inputs.push(Staged {
-                path,
-                origin: origin.clone(),
-                file: source.part.file().clone(),
-                data: object.clone(),
-                is_whole_file: origin.members.is_empty(),
-            });
+            let is_whole_file = origin.members.is_empty();
+            link.inputs.push(Staged { is_whole_file, ..Staged::new(path, source.part, object) });
             continue;
         }
         ensure!(
@@ -70,13 +65,7 @@ pub fn plan(context: &Context, group: &Group, names: &mut Names, tools: &mut Too
 
         let (format, data) =
             (image.format(), image.data().with_context(|| format!("{origin}: the image for {target}"))?);
-        let staged = |path: PathBuf| Staged {
-            path,
-            origin: origin.clone(),
-            file: source.part.file().clone(),
-            data: data.clone(),
-            is_whole_file: false,
-        };
+        let staged = |path: PathBuf| Staged::new(path, source.part, data);
         // nvlink goes by the extension, and passes over what it does not know in silence.
         let extension = match (family, format) {
             (Family::Nvidia, Format::Cubin) => "cubin",

@@ -18,6 +18,7 @@ use anyhow::{Result, ensure};
 use crate::bytes::Bytes;
 use crate::format::fatbin::{Codec, Compression};
 use crate::input::host::{Host, X86_64};
+use crate::input::part::Part;
 use crate::input::request::Request;
 use crate::origin::Origin;
 use crate::register::{HUGE_SECTION, Registration, Runtime};
@@ -47,6 +48,19 @@ pub struct Staged {
     pub data: Bytes,
     /// The data is the whole of the user's file, so a symbolic link to that will do.
     pub is_whole_file: bool,
+}
+
+impl Staged {
+    /// `data` comes from `part`.
+    fn new(path: PathBuf, part: &Part, data: &Bytes) -> Staged {
+        Staged {
+            path,
+            origin: part.origin.clone(),
+            file: part.file().clone(),
+            data: data.clone(),
+            is_whole_file: false,
+        }
+    }
 }
 
 /// Makes the image for one GPU.

@@ -142,6 +142,12 @@ impl<'a> Elf<'a> {
         self.sections.iter().find(|section| self.is_named(section, name))
     }
 
+    /// Empty if there is no such section.
+    pub fn contents_named(&self, name: &str) -> Result<&'a [u8]> {
+        self.section_named(name)
+            .map_or(Ok(&[]), |section| self.contents(section).with_context(|| name.to_owned()))
+    }
+
     pub fn contents(&self, section: &Section) -> Result<&'a [u8]> {
         if !section.has_data() {
             return Ok(&[]);
