@@ -85,7 +85,7 @@ pub fn write(container: Container, images: &[Image]) -> Result<Vec<u8>> {
         Container::Package => {
             let mut packages = Rope::default();
             for ((target, data), image) in described.zip(images) {
-                packages.append(package::Entry::new(image.kind, target, data).write().0);
+                packages.append(package::PackagedImage::new(image.kind, target, data).write().0);
             }
             packages
         }

@@ -8,7 +8,7 @@ use super::device::Linked;
 use super::diagnose;
 use crate::args::wrapper::Options;
 use crate::bytes::{Bytes, Rope};
-use crate::format::package::Entry;
+use crate::format::package::PackagedImage;
 use crate::format::{bundle, fatbin};
 use crate::plan::{Bundle, Container, KeptPtx, Plan};
 use crate::register::Payload;
@@ -78,7 +78,7 @@ fn write(bundle: &Bundle, plan: &Plan, linked: &[Linked], options: &Options, scr
 fn packages(images: &[(&Target, Bytes)]) -> Payload {
     let mut payload = Payload { data: Rope::default(), images: Vec::new() };
     for (target, image) in images {
-        let (container, offset) = Entry::new(OffloadKind::OpenMp, target, image.clone()).write();
+        let (container, offset) = PackagedImage::new(OffloadKind::OpenMp, target, image.clone()).write();
         let start = payload.data.len() + offset;
         payload.images.push(start..start + image.len() as u64);
         payload.data.append(container);

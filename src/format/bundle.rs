@@ -68,17 +68,17 @@ pub struct Bundle {
     pub bytes: Bytes,
     /// Expands to the plain bundle, in which the entries lie.
     pub contents: Stored,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<BundleEntry>,
 }
 
 #[derive(Clone)]
-pub struct Entry {
+pub struct BundleEntry {
     pub id: Id,
     pub offset: u64,
     pub size: u64,
 }
 
-impl Entry {
+impl BundleEntry {
     /// `plain` is the bundle's expanded contents.
     pub fn image(&self, plain: &Bytes) -> Result<Bytes> {
         Ok(plain.share(Fields(plain).slice(self.offset, self.size, "bundle entry")?))
@@ -93,13 +93,13 @@ impl Bundle {
         if self.contents.method == Method::Plain {
             return self.entries.iter().map(|entry| Ok(Format::of(&entry.image(&self.bytes)?))).collect();
         }
-        let is_image = |entry: &&Entry| entry.id.kind.is_some() && entry.size > 0;
-        let mut images: Vec<&Entry> = self.entries.iter().filter(is_image).collect();
+        let is_image = |entry: &&BundleEntry| entry.id.kind.is_some() && entry.size > 0;
+        let mut images: Vec<&BundleEntry> = self.entries.iter().filter(is_image).collect();
         images.sort_by_key(|entry| entry.offset);
         let mut by_triple: HashMap<&str, Format> = HashMap::new();
         self.contents.read_start(|stream| {
             let mut position: u64 = 0;
-            for Entry { id, offset, size } in images {
+            for BundleEntry { id, offset, size } in images {
                 if *offset >= position && !by_triple.contains_key(&*id.target.triple) {
                     io::copy(&mut stream.take(offset - position), &mut io::sink())
                         .with_context(|| format!("cannot decompress as far as offset {offset}"))?;
@@ -110,7 +110,7 @@ impl Bundle {
             }
             Ok(())
         })?;
-        let format_of = |entry: &Entry| by_triple.get(&*entry.id.target.triple).copied();
+        let format_of = |entry: &BundleEntry| by_triple.get(&*entry.id.target.triple).copied();
         Ok(self.entries.iter().map(|entry| format_of(entry).unwrap_or(Format::Unknown)).collect())
     }
 
@@ -174,12 +174,12 @@ fn read_compressed(data: &Bytes) -> Result<Bundle> {
 }
 
 /// Every entry must end within `limit` bytes.
-fn read_table(stream: &mut dyn Read, limit: u64) -> Result<Vec<Entry>> {
+fn read_table(stream: &mut dyn Read, limit: u64) -> Result<Vec<BundleEntry>> {
     let header = take(stream, MAGIC.len() as u64 + 8, "the header")?;
     ensure!(header.starts_with(MAGIC), "it does not start with {}", MAGIC.escape_ascii());
     let count = Fields(&header).u64(MAGIC.len() as u64, "entry count")?;
     ensure!(count <= MAX_ENTRIES, "entry count is {count}; the limit is {MAX_ENTRIES}");
-    let read_entry = |number: u64| -> Result<Entry> {
+    let read_entry = |number: u64| -> Result<BundleEntry> {
         let row = take(stream, 24, "the table of entries")?;
         let row = Fields(&row);
         let (offset, size, id_size) = (row.u64(0, "offset")?, row.u64(8, "size")?, row.u64(16, "ID size")?);
@@ -188,9 +188,9 @@ fn read_table(stream: &mut dyn Read, limit: u64) -> Result<Vec<Entry>> {
             offset.checked_add(size).is_some_and(|end| end <= limit),
             "entry {number} ({size} bytes at offset {offset}) runs past the end ({limit} bytes)"
         );
-        Ok(Entry { id: Id::parse(&take(stream, id_size, "an entry's ID")?), offset, size })
+        Ok(BundleEntry { id: Id::parse(&take(stream, id_size, "an entry's ID")?), offset, size })
     };
-    let entries: Vec<Entry> = (1..=count).map(read_entry).collect::<Result<_>>()?;
+    let entries: Vec<BundleEntry> = (1..=count).map(read_entry).collect::<Result<_>>()?;
     let total = entries.iter().map(|entry| entry.size).fold(0, u64::saturating_add);
     ensure!(total <= limit, "the entries overlap: they add up to {total} of {limit} bytes");
     Ok(entries)

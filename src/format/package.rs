@@ -51,7 +51,7 @@ impl ImageKind {
 
 /// One image and what the package says about it.
 #[derive(Clone)]
-pub struct Entry {
+pub struct PackagedImage {
     pub image_kind: ImageKind,
     /// Kept as a number, which depends on the LLVM release.
     pub offload_kind: u16,
@@ -59,12 +59,12 @@ pub struct Entry {
     pub image: Bytes,
 }
 
-impl Entry {
+impl PackagedImage {
     /// An entry with no keys but those of its target.
-    pub fn new(kind: OffloadKind, target: &Target, image: Bytes) -> Entry {
+    pub fn new(kind: OffloadKind, target: &Target, image: Bytes) -> PackagedImage {
         let bytes = |text: &str| Bytes::from(text.as_bytes().to_vec());
         let arch = if target.is_generic() { "" } else { &target.arch };
-        Entry {
+        PackagedImage {
             image_kind: match Format::of(&image) {
                 Format::Bitcode => ImageKind::BITCODE,
                 Format::Ptx => ImageKind::PTX,
@@ -134,12 +134,12 @@ fn string_table<'a>(strings: impl Iterator<Item = &'a [u8]>) -> (Vec<u8>, HashMa
 }
 
 /// Reads containers that lie back to back, or with zero fill between them.
-pub fn read(data: &Bytes) -> Result<Vec<Entry>> {
+pub fn read(data: &Bytes) -> Result<Vec<PackagedImage>> {
     Ok(read_each(data, "package", read_container)?.into_iter().flatten().collect())
 }
 
 /// The size of the container that `data` starts with, and its entries.
-fn read_container(data: &Bytes) -> Result<(usize, Vec<Entry>)> {
+fn read_container(data: &Bytes) -> Result<(usize, Vec<PackagedImage>)> {
     let rest = Fields(data);
     let magic = rest.slice(0, 4, "magic number")?;
     ensure!(magic == MAGIC, "magic number is {magic:02x?}, not {MAGIC:02x?}");
@@ -154,7 +154,7 @@ fn read_container(data: &Bytes) -> Result<(usize, Vec<Entry>)> {
 
     let mut tables = Budget::for_pieces(container.0, "the tables of strings");
     let mut shared = Budget::for_text(container.0, "the strings and images");
-    let mut entries: Vec<Entry> = Vec::new();
+    let mut entries: Vec<PackagedImage> = Vec::new();
     for entry in container.records(container.u64(16, "entry offset")?, count, ENTRY_SIZE, "entry table")? {
         let pair_count = entry.u64(16, "string count")?;
         ensure!(pair_count <= MAX_PAIRS, "string count is {pair_count}; the limit is {MAX_PAIRS}");
@@ -172,7 +172,7 @@ fn read_container(data: &Bytes) -> Result<(usize, Vec<Entry>)> {
             pairs.push((data.share(shared.spend(key)?), data.share(shared.spend(value)?)));
         }
         let image = container.slice(entry.u64(24, "image offset")?, entry.u64(32, "image size")?, "image")?;
-        entries.push(Entry {
+        entries.push(PackagedImage {
             image_kind: ImageKind(entry.u16(0, "image kind")?),
             offload_kind: entry.u16(2, "offload kind")?,
             pairs,

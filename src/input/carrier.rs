@@ -8,7 +8,7 @@ use super::part::Part;
 use crate::bytes::Bytes;
 use crate::format::bitcode::{Bitcode, Module};
 use crate::format::elf::Elf;
-use crate::format::package::{self, Entry};
+use crate::format::package::{self, PackagedImage};
 use crate::format::{Format, coff};
 use crate::origin::Origin;
 use crate::target::{OffloadKind, Target};
@@ -16,7 +16,7 @@ use crate::target::{OffloadKind, Target};
 /// A packaged image.
 #[derive(Clone)]
 pub struct Image {
-    pub entry: Entry,
+    pub entry: PackagedImage,
     pub kind: OffloadKind,
     pub target: Target,
     /// It lies in a loaded section: it is the result of a device link, and never an input to one.
@@ -24,7 +24,7 @@ pub struct Image {
 }
 
 pub(super) fn packaged_images(packages: &Bytes, is_linked: bool) -> Result<Vec<Image>> {
-    let describe = |entry: Entry| {
+    let describe = |entry: PackagedImage| {
         let text = |key: &[u8]| String::from_utf8_lossy(entry.value(key)).into_owned();
         let target = Target { triple: text(b"triple"), arch: text(b"arch") };
         Image { kind: OffloadKind::from_number(entry.offload_kind), target, is_linked, entry }

@@ -15,7 +15,7 @@ const PE_NAME_LENGTH: usize = 8;
 pub enum Contents {
     /// All of LLVM's packages in one section or file.
     Packages(Vec<Image>),
-    Fatbin(fatbin::Container),
+    Fatbin(fatbin::Fatbin),
     Bundle(Bundle),
     /// One entry of a bundle that is spread over sections.
     BundleSection(bundle::Id),
@@ -43,7 +43,7 @@ enum Reader {
 
 impl Reader {
     fn read(self, data: Bytes, section: Option<(&[u8], Option<usize>)>) -> Result<Vec<Container>> {
-        let of_fatbin = |fatbin: fatbin::Container| (fatbin.bytes.clone(), Contents::Fatbin(fatbin));
+        let of_fatbin = |fatbin: fatbin::Fatbin| (fatbin.bytes.clone(), Contents::Fatbin(fatbin));
         let of_bundle = |bundle: Bundle| (bundle.bytes.clone(), Contents::Bundle(bundle));
         let found = || -> Result<Vec<(Bytes, Contents)>> {
             Ok(match self {

@@ -22,7 +22,7 @@ enum Storage {
     Plain(Bytes),
     /// Usually compressed, and expanded only if someone needs more than its header.
     InFatbin {
-        entry: fatbin::Entry,
+        entry: fatbin::FatbinEntry,
         module: usize,
         expanded: OnceLock<Bytes>,
     },
@@ -41,7 +41,7 @@ impl Image {
 
     /// From the fat binary of an object's module with this index. Kinds that nvlink does not
     /// link give none.
-    pub fn in_fatbin(entry: fatbin::Entry, module: usize) -> Option<Image> {
+    pub fn in_fatbin(entry: fatbin::FatbinEntry, module: usize) -> Option<Image> {
         let target = Target { triple: cubin::TRIPLE.to_owned(), arch: entry.sm.to_string() };
         let is_linkable = matches!(entry.kind, Kind::CUBIN | Kind::PTX | Kind::LTO_IR);
         let storage = Storage::InFatbin { entry, module, expanded: OnceLock::new() };

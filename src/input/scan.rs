@@ -83,7 +83,7 @@ impl Offload {
             "it merges device code that is linked with device code that is not"
         );
 
-        let mut containers: Vec<fatbin::Container> = Vec::new();
+        let mut containers: Vec<fatbin::Fatbin> = Vec::new();
         let mut read = elf.reader();
         for (name, section) in elf.named_sections()? {
             let mut contents = || read(section).map(|bytes| data.share(bytes));

@@ -141,7 +141,7 @@ impl Image {
             is_relocatable: !image.is_linked,
             ..plain(slot, image.kind, image.target.clone(), &image.entry.image)
         };
-        let in_fatbin = |(slot, entry): (usize, &fatbin::Entry)| Image {
+        let in_fatbin = |(slot, entry): (usize, &fatbin::FatbinEntry)| Image {
             format: ImageFormat::of_fatbin_entry(entry.kind),
             method: entry.payload.method,
             size: entry.image_size(),

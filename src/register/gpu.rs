@@ -24,7 +24,7 @@ const HANDLE: Value = Value::Stored(HANDLE_SLOT);
 const NULL: Value = Value::Number(0);
 
 /// The fields of the entry that the loop is at.
-struct Entry {
+struct EntryFields {
     address: Value,
     name: Value,
     size: Value,
@@ -37,10 +37,10 @@ struct Entry {
     is_normalized: Value,
 }
 
-impl Entry {
-    fn new(layout: &Layout) -> Entry {
+impl EntryFields {
+    fn new(layout: &Layout) -> EntryFields {
         let flags = |shift: u8, width: u8| Value::Bits { field: layout.flags, shift, width };
-        Entry {
+        EntryFields {
             address: Value::Field(layout.address),
             name: Value::Field(layout.name),
             size: Value::Field(layout.size),
@@ -63,7 +63,7 @@ impl Entry {
         register_function: &'static str,
         register_variable: &'static str,
     ) -> Vec<Case> {
-        let Entry { address, name, size, is_extern, is_constant, .. } = *self;
+        let EntryFields { address, name, size, is_extern, is_constant, .. } = *self;
         let kernel = register_kernel(register_function, address, name);
         let variable =
             call(register_variable, [HANDLE, address, name, name, is_extern, size, is_constant, NULL]);
@@ -78,8 +78,8 @@ fn register_kernel(function: &'static str, address: Value, name: Value) -> Step 
 
 pub fn cuda(registration: &Registration) -> Program {
     // libcudart no longer has functions to register surfaces and textures.
-    let cases = |entry: &Entry| {
-        let Entry { address, name, size, is_extern, is_constant, .. } = *entry;
+    let cases = |entry: &EntryFields| {
+        let EntryFields { address, name, size, is_extern, is_constant, .. } = *entry;
         let mut cases = entry.kernel_and_variable(CUDA_KERNEL, "__cudaRegisterVar");
         cases.extend(entry.aux.map(|pointer| {
             let args = [HANDLE, pointer, address, name, is_extern, size, is_constant, NULL];
@@ -150,8 +150,8 @@ fn wait_for_modules(program: &mut Program, hooks: &[Vec<u8>]) {
 }
 
 pub fn hip(registration: &Registration) -> Program {
-    let cases = |entry: &Entry| {
-        let Entry { address, name, size, data, is_extern, is_normalized, .. } = *entry;
+    let cases = |entry: &EntryFields| {
+        let EntryFields { address, name, size, data, is_extern, is_normalized, .. } = *entry;
         let mut cases = entry.kernel_and_variable("__hipRegisterFunction", "__hipRegisterVar");
         cases.extend(entry.aux.map(|pointer| {
             entry.when(MANAGED, call("__hipRegisterManagedVar", [HANDLE, pointer, address, name, size, data]))
@@ -198,12 +198,12 @@ fn register_all(
     register: &'static str,
     kind: OffloadKind,
     tables: &[Table],
-    cases: impl Fn(&Entry) -> Vec<Case>,
+    cases: impl Fn(&EntryFields) -> Vec<Case>,
 ) -> Vec<Step> {
     let mut steps = vec![call_into(HANDLE_SLOT, register, [Value::Address(Label::Descriptor.at(0))])];
     steps.extend(tables.iter().enumerate().map(|(index, table)| {
         for_each_entry(index, table, |layout| {
-            let choice = Step::Choose(cases(&Entry::new(layout)));
+            let choice = Step::Choose(cases(&EntryFields::new(layout)));
             let when = layout
                 .kind
                 .filter(|_| table.owner.is_none())

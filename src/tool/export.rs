@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::bytes::{Bytes, Rope};
 use crate::format::demangle::demangle;
 use crate::format::fatbin::{self, Compression};
-use crate::format::package::{self, Entry};
+use crate::format::package::{self, PackagedImage};
 use crate::format::{Format, cubin, ptx};
 use crate::input::host::Host;
 use crate::origin::Printable;
@@ -74,7 +74,7 @@ pub fn run(arguments: &Arguments, packages: &[(String, Rope)], output: &Path) ->
 
     let mut module = Module::default();
     for (name, packages) in packages {
-        for Entry { image, .. } in package::read(&packages.to_vec().into())? {
+        for PackagedImage { image, .. } in package::read(&packages.to_vec().into())? {
             module.add(&image).with_context(|| name.clone())?;
         }
     }

@@ -9,7 +9,7 @@ use crate::args::image::ImageSpec;
 use crate::bytes::{Bytes, Rope};
 use crate::format::Format;
 use crate::format::cubin::Cubin;
-use crate::format::package::{Entry, ImageKind};
+use crate::format::package::{ImageKind, PackagedImage};
 use crate::origin::{Printable, printable_path};
 use crate::sys::file;
 use crate::target::{Family, OffloadKind, Release, Sm};
@@ -56,9 +56,14 @@ pub fn pack(specs: &[ImageSpec], release: &ReleaseOption) -> Result<Rope> {
                 check_cubin(&image, spec).with_context(|| printable_path(path).to_string())?;
             }
             packages.append(
-                Entry { image_kind: image_kind(path, &image), offload_kind, pairs: pairs.clone(), image }
-                    .write()
-                    .0,
+                PackagedImage {
+                    image_kind: image_kind(path, &image),
+                    offload_kind,
+                    pairs: pairs.clone(),
+                    image,
+                }
+                .write()
+                .0,
             );
         }
     }

@@ -51,14 +51,14 @@ impl Kind {
 
 /// The images of one translation unit, or of one device link.
 #[derive(Clone)]
-pub struct Container {
+pub struct Fatbin {
     /// All of it, from the magic number on.
     pub bytes: Bytes,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<FatbinEntry>,
 }
 
 #[derive(Clone)]
-pub struct Entry {
+pub struct FatbinEntry {
     /// Header and payload, as [`container`] takes them.
     pub bytes: Bytes,
     pub kind: Kind,
@@ -69,7 +69,7 @@ pub struct Entry {
     pub payload: Stored,
 }
 
-impl Entry {
+impl FatbinEntry {
     pub fn has_debug_info(&self) -> bool {
         self.flags & FLAG_DEBUG != 0
     }
@@ -80,7 +80,7 @@ impl Entry {
         Ok(padded.share(self.unpadded(&padded)))
     }
 
-    /// The size of [`Entry::image`], without decompressing it.
+    /// The size of [`FatbinEntry::image`], without decompressing it.
     pub fn image_size(&self) -> u64 {
         match self.payload.method {
             Method::Plain => self.unpadded(&self.payload.bytes).len() as u64,
@@ -101,34 +101,34 @@ impl Entry {
 }
 
 /// Reads containers that lie back to back, or with zero fill between them. Nothing is decompressed.
-pub fn read(data: &Bytes) -> Result<Vec<Container>> {
+pub fn read(data: &Bytes) -> Result<Vec<Fatbin>> {
     read_each(data, "fat binary", |rest| {
-        let mut entries: Vec<Entry> = Vec::new();
+        let mut entries: Vec<FatbinEntry> = Vec::new();
         let bytes = read_entries(rest, &mut entries)?;
-        Ok((bytes.len(), Container { bytes, entries }))
+        Ok((bytes.len(), Fatbin { bytes, entries }))
     })
 }
 
 /// Finds the containers among other data, by their header and by entries that add up.
-pub fn search(data: &Bytes) -> Vec<Container> {
+pub fn search(data: &Bytes) -> Vec<Fatbin> {
     let header = [&MAGIC[..], &VERSION.to_le_bytes(), &HEADER_SIZE.to_le_bytes()].concat();
-    let mut found: Vec<Container> = Vec::new();
+    let mut found: Vec<Fatbin> = Vec::new();
     let mut end: usize = 0;
     for offset in memchr::memmem::find_iter(data, &header) {
         if offset < end {
             continue;
         }
-        let mut entries: Vec<Entry> = Vec::new();
+        let mut entries: Vec<FatbinEntry> = Vec::new();
         let read = read_entries(&data.share(&data[offset..]), &mut entries);
         // Even after a failure, or false headers could have us walk the same entries over and over.
         end = offset + entries.iter().map(|entry| entry.bytes.len()).sum::<usize>();
-        found.extend(read.ok().filter(|_| !entries.is_empty()).map(|bytes| Container { bytes, entries }));
+        found.extend(read.ok().filter(|_| !entries.is_empty()).map(|bytes| Fatbin { bytes, entries }));
     }
     found
 }
 
 /// Adds the entries of the container that `data` starts with, and returns all its bytes.
-fn read_entries(data: &Bytes, entries: &mut Vec<Entry>) -> Result<Bytes> {
+fn read_entries(data: &Bytes, entries: &mut Vec<FatbinEntry>) -> Result<Bytes> {
     let header = Fields(data);
     let magic = header.slice(0, 4, "magic number")?;
     ensure!(magic == MAGIC, "magic number is {magic:02x?}, not {MAGIC:02x?}");
@@ -147,7 +147,7 @@ fn read_entries(data: &Bytes, entries: &mut Vec<Entry>) -> Result<Bytes> {
     Ok(bytes)
 }
 
-fn read_entry(data: &Bytes, rest: Fields) -> Result<Entry> {
+fn read_entry(data: &Bytes, rest: Fields) -> Result<FatbinEntry> {
     let header_size = u64::from(rest.u32(4, "header size")?);
     ensure!(
         header_size >= ENTRY_HEADER_SIZE as u64,
@@ -176,7 +176,7 @@ fn read_entry(data: &Bytes, rest: Fields) -> Result<Entry> {
     };
     let whole = &rest.0[..header.0.len() + padded.len()];
     let (name_offset, name_size) = (header.u32(32, "identifier offset")?, header.u32(36, "identifier size")?);
-    Ok(Entry {
+    Ok(FatbinEntry {
         bytes: data.share(whole),
         kind: Kind(header.u16(0, "kind")?),
         sm: Sm { number: header.u32(28, "architecture")?, variant },
