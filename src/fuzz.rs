@@ -1,7 +1,7 @@
-//! Drives each parser with any bytes, for `scripts/fuzz` and for the seeded test below.
+//! Runs each parser on arbitrary bytes, for `scripts/fuzz` and for the seeded test below.
 //!
-//! A parser may refuse its input, in one line of plain text. What we write from what it read must
-//! read back the same.
+//! A parser may reject its input, with a one-line error free of control characters. Whatever is parsed and
+//! written out again must read back the same.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -27,12 +27,12 @@ use crate::inspect::{check, prune, size};
 use crate::sys::parallel::JobLimit;
 use crate::tool::embed;
 
-/// Larger images are lawful, but too slow to decompress a thousand times a second.
+/// Larger images are valid, but too slow to decompress a thousand times a second.
 const MAX_EXPANDED: u64 = 16 << 20;
 
 type Parser = fn(&Bytes) -> Result<()>;
 
-/// `fixtures/seeds` makes a folder of real inputs for each.
+/// `fixtures/seeds` makes a folder of real inputs for each parser.
 const PARSERS: [(&str, Parser); 11] = [
     ("archive", read_archive),
     ("bitcode", read_bitcode),
@@ -47,7 +47,7 @@ const PARSERS: [(&str, Parser); 11] = [
     ("script", read_script),
 ];
 
-/// Panics on a fault, and otherwise returns whether the parser took `data`.
+/// Returns whether the parser accepted `data`. Panics if the input exposes a bug.
 pub fn run(parser: &str, data: &[u8]) -> bool {
     let (_, parse) = PARSERS.iter().find(|(name, _)| *name == parser).expect("no such parser");
     let message = parse(&data.to_vec().into()).err().map(|error| format!("{error:#}"));
@@ -117,7 +117,7 @@ fn read_ptx(data: &Bytes) -> Result<()> {
 }
 
 fn read_script(data: &Bytes) -> Result<()> {
-    // Only a quoted name, which may hold line ends of its own, can tell CRLF from LF.
+    // CRLF and LF must parse the same, except in a quoted name, which may contain line ends.
     if !data.contains(&b'"') {
         assert_eq!(script::parse(&data.replace("\n", "\r\n")), script::parse(data));
     }
@@ -148,7 +148,7 @@ fn rewrite_object(data: &Bytes) -> Result<()> {
             .filter(is_packages)
             .any(|section| new.contents(section).unwrap().ends_with(PACKAGE))
     );
-    // The names and the packages grow at their ends. The rest stays.
+    // Only the section name table and the package section may change, and only by appending.
     let mut grown: usize = 0;
     for (before, after) in old.sections.iter().zip(&new.sections) {
         let (before, after) = (old.contents(before).unwrap(), new.contents(after).unwrap());
@@ -161,9 +161,9 @@ fn rewrite_object(data: &Bytes) -> Result<()> {
     Ok(())
 }
 
-/// What the linker wrapper and the inspector's commands do with a whole file.
+/// Runs the linker wrapper's scan and the inspector's commands on a whole file.
 fn inspect_file(data: &Bytes) -> Result<()> {
-    // It would have us open files of this machine.
+    // Skip thin archives, which would make the fuzzer open arbitrary local files.
     if data.contains_str(archive::THIN_MAGIC) {
         return Ok(());
     }
@@ -202,7 +202,7 @@ mod tests {
     use super::*;
 
     fn damage(data: &mut Vec<u8>, random: &mut fastrand::Rng) {
-        // Headers and tables lie at the two ends.
+        // Favour the start and the end of the file, where the headers and tables are.
         let reach = data.len().min([64, 1024, usize::MAX][random.usize(..3)]);
         let distance = random.usize(..reach);
         let index = if random.bool() { distance } else { data.len() - 1 - distance };
@@ -235,7 +235,7 @@ mod tests {
                     refused += usize::from(!run(parser, &data));
                 }
             }
-            // What is wrong with a script is for the linker to say.
+            // The script parser rejects nothing: reporting a bad script is left to the linker.
             assert!(refused > 0 || parser == "script", "{parser}");
         }
     }

@@ -1,4 +1,4 @@
-//! All that the crate offers to other crates: reading and writing containers.
+//! The crate's public API: reading and writing containers.
 
 use std::path::Path;
 
@@ -18,10 +18,10 @@ pub struct Image {
     pub kind: OffloadKind,
     /// Such as `nvptx64-nvidia-cuda` or `amdgcn-amd-amdhsa`.
     pub triple: String,
-    /// Such as `sm_90a` or `gfx90a:xnack+`; empty for code that is for no GPU in particular.
+    /// Such as `sm_90a` or `gfx90a:xnack+`; empty if the code is not for a specific GPU.
     pub arch: String,
-    /// A cubin, PTX, bitcode, an AMD code object or the like. It is never compressed, but an image
-    /// that NVIDIA has scrambled comes as it is stored.
+    /// A cubin, PTX, bitcode, an AMD code object or the like. The data is decompressed, except that an image
+    /// that NVIDIA has scrambled is returned as stored.
     pub data: Vec<u8>,
 }
 
@@ -29,11 +29,11 @@ pub struct Image {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Container {
-    /// LLVM's offload package, version 1, as `fatlink-pack` writes it. It takes any image.
+    /// LLVM's offload package, version 1, as `fatlink-pack` writes it. It can hold any image.
     Package,
-    /// NVIDIA's fat binary, which the CUDA driver loads. It takes linked cubins and PTX for CUDA.
+    /// NVIDIA's fat binary, which the CUDA driver loads. It holds linked cubins and PTX for CUDA.
     Fatbin,
-    /// Clang's offload bundle, which the HIP runtime loads. It takes AMD images for HIP.
+    /// Clang's offload bundle, which the HIP runtime loads. It holds AMD images for HIP.
     Bundle,
 }
 
@@ -42,14 +42,14 @@ pub enum Container {
 ///
 /// # Errors
 ///
-/// If the file cannot be read, is of no known kind, or is damaged. The message names the file, the
-/// member and the field; print it with `{:#}` to see all of that.
+/// Fails if the file cannot be read, has an unknown format, or is damaged. The message names the file, the
+/// member and the field; print it with `{:#}` to see all three.
 pub fn read(path: impl AsRef<Path>) -> Result<impl Iterator<Item = Result<Image>>> {
     images_in(Part::open(path.as_ref())?)
 }
 
-/// [`read`] for bytes in memory. They are taken to lie at `path`, which names them in messages, and
-/// beside which a thin archive's members are looked for.
+/// Like [`read`], for bytes in memory. `path` names the data in messages, and a thin archive's members are
+/// looked up relative to it.
 ///
 /// # Errors
 ///
@@ -71,11 +71,11 @@ fn images_in(part: Part) -> Result<impl Iterator<Item = Result<Image>> + use<>> 
     }))
 }
 
-/// A container of `images`, which every supported release of its runtime reads.
+/// Builds a container of `images`, in a form that every supported release of its runtime can read.
 ///
 /// # Errors
 ///
-/// If the container cannot hold one of the images as it is described.
+/// Fails if an image's kind, triple, architecture or data does not suit the container.
 pub fn write(container: Container, images: &[Image]) -> Result<Vec<u8>> {
     let targets: Vec<Target> =
         images.iter().map(|image| target_of(image, container)).collect::<Result<_>>()?;

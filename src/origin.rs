@@ -1,4 +1,4 @@
-//! Where bytes came from, as the user would name the place.
+//! Names of input files and archive members, as messages show them.
 
 use std::ffi::OsStr;
 use std::fmt::{self, Display, Write};
@@ -25,7 +25,7 @@ impl Origin {
         origin
     }
 
-    /// The member's name, or the file's path when it is no member.
+    /// The archive member's name, or the file's path if this is not a member.
     pub fn name(&self) -> &Path {
         match self.members.last() {
             Some(member) => Path::new(OsStr::from_bytes(member)),
@@ -44,14 +44,14 @@ impl Display for Origin {
     }
 }
 
-/// Shows text from an input with control codes and stray bytes escaped.
+/// Displays text from an input, with control characters and invalid UTF-8 escaped.
 pub struct Printable<'a>(pub &'a [u8]);
 
 pub fn printable_path(path: &(impl AsRef<OsStr> + ?Sized)) -> Printable<'_> {
     Printable(path.as_ref().as_bytes())
 }
 
-/// Control codes, and the marks that reverse the order in which text is shown.
+/// Whether this is a control character, or a Unicode bidirectional mark that reorders displayed text.
 pub fn steers_terminal(character: char) -> bool {
     character.is_control() || matches!(character, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
 }
@@ -72,7 +72,7 @@ impl Display for Printable<'_> {
     }
 }
 
-/// Joins names for a message, counting the rest when there are many.
+/// Joins the first few names for a message, and says how many more there are.
 pub fn name_some(names: impl IntoIterator<Item = impl Display>) -> String {
     const SHOWN: usize = 8;
     let mut names = names.into_iter();

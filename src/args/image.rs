@@ -15,7 +15,7 @@ use crate::target::OffloadKind;
 /// Describes images to pack, or selects images to extract.
 #[derive(Clone, Debug, Default)]
 pub struct ImageSpec {
-    /// As typed, for messages.
+    /// The option as the user typed it, for messages.
     pub text: String,
     pub files: Vec<PathBuf>,
     pub kind: Option<OffloadKind>,

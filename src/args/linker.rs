@@ -1,4 +1,4 @@
-//! Reads a linker's command line for what it says about inputs and the output.
+//! Parses a linker's command line to find its inputs and its output.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -9,19 +9,19 @@ use bstr::ByteSlice;
 use super::linker_options::{Word, classify};
 use super::os_string;
 
-/// The options in force where an input stands.
+/// The position-dependent options in effect for an input.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Mode {
     pub whole_archive: bool,
     pub static_only: bool,
     pub as_needed: bool,
-    /// After `-b binary`, files are data, whatever they hold.
+    /// After `-b binary`, input files are raw data, whatever their format.
     raw_data: bool,
 }
 
 #[derive(Debug)]
 pub enum Item {
-    /// `arg` is its place in [`LinkLine::args`].
+    /// `arg` is the file's index in [`LinkLine::args`].
     File {
         arg: usize,
         mode: Mode,
@@ -60,9 +60,9 @@ pub struct LinkLine {
     pub gc_sections: bool,
     pub folds_all_functions: bool,
     pub fatal_warnings: bool,
-    /// Symbols that the line itself makes undefined, such as with `-u`.
+    /// Symbols that the command line itself makes undefined, such as with `-u`.
     pub roots: Vec<Vec<u8>>,
-    /// Each symbol, and its expression.
+    /// The symbol and the expression of each `--defsym`.
     pub defsyms: Vec<(Vec<u8>, Vec<u8>)>,
     pub wraps: Vec<Vec<u8>>,
     pub dependency_file: Option<PathBuf>,

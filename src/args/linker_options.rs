@@ -1,7 +1,7 @@
 //! The syntax of ELF linkers' options: which take a value, and where one argument ends.
 //!
-//! We forward every option untouched. We need this only so that an option's value is never
-//! taken for an input file.
+//! All options are forwarded unchanged. The syntax is needed only so that an option's value is never mistaken
+//! for an input file.
 
 use bstr::ByteSlice;
 
@@ -48,13 +48,13 @@ const LONG_LOOKALIKES: &[&str] = &[
 
 /// Short options whose value may be the next argument.
 const SHORT_WITH_VALUE: &[u8] = b"AFGILOPRTYabcefhlmouyz";
-/// Those of them that we act on, and so must know with the value attached.
+/// The short options that fatlink interprets, and so must also recognise with the value attached.
 const SHORT_JOINED: &[u8] = b"LTYbelmouz";
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Word<'a> {
     File,
-    /// Names come without their dashes.
+    /// Option names are stored without their leading dashes.
     Flag(&'a [u8]),
     WithValue(&'a [u8], &'a [u8]),
     NeedsValue(&'a [u8]),

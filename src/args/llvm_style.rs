@@ -1,4 +1,4 @@
-//! The habits of LLVM's tools, for command lines that clap parses.
+//! LLVM's command-line conventions, for the programs that parse their arguments with clap.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::{os_string, response};
 
-/// Takes response files, and one dash or two before a long option.
+/// Parses `args`, expanding response files and accepting long options with one dash or two.
 pub fn parse<T: clap::Parser>(args: impl Iterator<Item = OsString>) -> Result<T> {
     let command = T::command();
     let long_names: Vec<&str> =

@@ -16,7 +16,8 @@ const MAX_FILES: usize = 10_000;
 const MAX_BYTES: u64 = 256 << 20;
 const MAX_WORDS: usize = 2_000_000;
 
-/// As with GNU tools, `@name` stays an ordinary argument when there is no such file.
+/// Expands response files recursively. As with GNU tools, `@name` stays an ordinary argument if there is no
+/// such file.
 pub fn expand(args: Vec<OsString>) -> Result<Vec<OsString>> {
     let mut expanded: Vec<OsString> = Vec::with_capacity(args.len());
     let mut pending = vec![args.into_iter()];

@@ -8,7 +8,7 @@ use crate::target::processor_of;
 pub struct Host {
     pub processor: &'static str,
     pub machine: Machine,
-    /// The names that linkers know it by, after `-m`.
+    /// The names for this processor in the linker's `-m` option.
     emulations: &'static [&'static str],
 }
 
@@ -39,7 +39,7 @@ impl Host {
         format!("{}-linux-gnu", self.processor)
     }
 
-    /// Whether the machine that we run on has this processor, or its 32-bit form.
+    /// Whether this is the processor that fatlink is running on, or its 32-bit form.
     pub fn is_native(&self) -> bool {
         let native = std::env::consts::ARCH;
         self.processor.starts_with(native) || (native, self.processor) == ("x86_64", "i686")

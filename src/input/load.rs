@@ -38,7 +38,7 @@ struct Loader<'a> {
     opened: FxHashMap<PathBuf, Opened>,
     parts: Vec<Part>,
     inputs: Inputs,
-    /// The length of the sequence at a `--start-lib` that is still open.
+    /// The length of `inputs.sequence` at the last `--start-lib`, until its `--end-lib`.
     start_lib: Option<usize>,
     script_depth: usize,
     scripts: usize,
@@ -52,7 +52,7 @@ pub fn load(line: &LinkLine, linker: Option<&Linker>) -> Result<Inputs> {
             _ => None,
         })
         .collect();
-    // A pipe can be read only once, and that is for the linker to do.
+    // Skip pipes: a pipe can be read only once, and the host linker needs to read it.
     let read = parallel::map(&named, |_| 0, |path| path.is_file().then(|| Part::open(path).ok()).flatten());
     let mut loader = Loader {
         read_ahead: named.iter().zip(read).filter_map(|(path, part)| Some((*path, part?))).collect(),
@@ -65,7 +65,7 @@ pub fn load(line: &LinkLine, linker: Option<&Linker>) -> Result<Inputs> {
         script_bytes: 0,
     };
     let mut search = SearchPath::new(line, linker);
-    // The folders of a script that is given as an option apply to the whole line.
+    // The `SEARCH_DIR` commands in a `-T` script apply to the whole line, including earlier inputs.
     for item in &line.items {
         if let Item::Script { path, .. } = item
             && let Some(text) = search.script(path).and_then(|path| file::read(&path).ok())
@@ -93,7 +93,7 @@ pub fn load(line: &LinkLine, linker: Option<&Linker>) -> Result<Inputs> {
     Ok(inputs)
 }
 
-/// Of an ELF file only the section table is read, whereas bitcode is decoded.
+/// Estimates the cost of scanning `part`. Only an ELF file's section table is read, but bitcode is decoded.
 fn scan_cost(part: &Part) -> usize {
     if elf::machine(&part.data).is_some() { part.data.len().min(256 << 10) / 2 } else { 8 * part.data.len() }
 }
@@ -124,7 +124,7 @@ impl Loader<'_> {
         Ok(())
     }
 
-    /// `found` is where the file that the user wrote as `name` should be.
+    /// Adds the file at `found`, or records it as missing under `name`, which is how the user wrote it.
     fn file(
         &mut self,
         found: Option<PathBuf>,
@@ -178,7 +178,8 @@ impl Loader<'_> {
         let opened = match Format::of(&part.data) {
             Format::Unknown => Opened::Script(part),
             Format::Archive => {
-                // The linker may manage without the member at fault; the check will tell.
+                // The linker may not need an unreadable member. If it does, the check of the output will
+                // notice.
                 let members = part.readable_members();
                 self.parts.extend(members.parts);
                 self.inputs.missing.extend(members.errors.iter().map(|error| format!("{error:#}")));

@@ -1,4 +1,4 @@
-//! From a file to its members, through thin and nested archives.
+//! Expands a file into its archive members, including those of thin and nested archives.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -21,19 +21,19 @@ const MAX_ARCHIVE_DEPTH: usize = 16;
 pub struct Part {
     pub origin: Origin,
     pub data: Bytes,
-    /// Where the bytes are, if a thin archive led out of the file that `origin` names.
+    /// The file that holds the bytes, if a thin archive refers to one other than the file in `origin`.
     pub own_file: Option<Arc<Path>>,
 }
 
-/// What could be read of an archive, and why the rest could not.
+/// The readable members of an archive, and the errors for the rest.
 #[derive(Default)]
 pub struct Members {
     pub parts: Vec<Part>,
     pub errors: Vec<Error>,
-    /// The files that thin archives have led to, by their real paths.
+    /// The files that thin archives refer to, by canonical path.
     opened: FxHashMap<PathBuf, Bytes>,
-    /// Those files, and the members at offsets in them, that are among the parts. Each counts once,
-    /// or a few small archives could stand for millions of members.
+    /// The thin archive members added so far, by canonical path and, inside another archive, offset. Each is
+    /// added only once, or a few small archives could expand to millions of members.
     taken: FxHashSet<(PathBuf, Option<u64>)>,
 }
 
@@ -46,7 +46,7 @@ impl Part {
         Ok(Part::new(path, file::read_input(path)?))
     }
 
-    /// The file that the bytes lie in.
+    /// The file that holds the bytes.
     pub fn file(&self) -> &Arc<Path> {
         self.own_file.as_ref().unwrap_or(&self.origin.file)
     }
@@ -59,7 +59,7 @@ impl Part {
         }
     }
 
-    /// The members of an archive; anything else is its own only member.
+    /// The members of an archive. For any other file, returns the file itself.
     pub fn members(&self) -> Result<Vec<Part>> {
         let Members { parts, errors, .. } = self.readable_members();
         errors.into_iter().next().map_or(Ok(parts), Err)
@@ -74,7 +74,7 @@ impl Part {
 }
 
 impl Members {
-    /// `within` are the archives that thin ones have led into on the way here.
+    /// `within` is the chain of files entered through thin archives so far, used to detect cycles.
     fn add(&mut self, part: Part, within: &mut Vec<PathBuf>) -> Result<()> {
         if Format::of(&part.data) != Format::Archive {
             self.parts.push(part);
@@ -120,7 +120,7 @@ impl Members {
         }
     }
 
-    /// The file that a thin archive names, and its real path.
+    /// Opens the file that a thin archive names, and also returns its canonical path.
     fn open(&mut self, archive: &Part, name: &[u8]) -> Result<(Part, PathBuf)> {
         let path = archive.file().with_file_name(OsStr::from_bytes(name));
         let origin = archive.origin.member(name);
@@ -130,7 +130,7 @@ impl Members {
         let data = match self.opened.get(&real) {
             Some(data) => data.clone(),
             None => {
-                // A device or a pipe may never end.
+                // Reading a device or a pipe might never finish.
                 ensure!(real.is_file(), "{origin}: {} is not a regular file", printable_path(&path));
                 file::read_input(&path).with_context(|| origin.to_string())?
             }

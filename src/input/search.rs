@@ -1,4 +1,4 @@
-//! Finds libraries and the files that scripts name, where the linker will.
+//! Finds libraries, and the files that linker scripts name, using the host linker's search rules.
 
 use std::cell::OnceCell;
 use std::ffi::{OsStr, OsString};
@@ -14,7 +14,8 @@ pub struct SearchPath<'a> {
     line: &'a LinkLine,
     linker: Option<&'a Linker>,
     dirs: Vec<PathBuf>,
-    /// Asked for only when the others fail, since that can take a process.
+    /// The linker's built-in folders. Looked up only when `dirs` fails, since that may mean running the
+    /// linker.
     default_dirs: OnceCell<Vec<PathBuf>>,
 }
 
@@ -42,7 +43,7 @@ impl<'a> SearchPath<'a> {
         os_string(&[sysroot.as_os_str().as_bytes(), path].concat()).into()
     }
 
-    /// The files called one of `names`, folder by folder.
+    /// The files in the search path that have one of `names`, in folder order.
     fn candidates(&self, names: Vec<OsString>) -> impl Iterator<Item = PathBuf> {
         let default_dirs = std::iter::once_with(|| {
             self.default_dirs.get_or_init(|| {
@@ -56,7 +57,7 @@ impl<'a> SearchPath<'a> {
             .filter(|path| path.is_file())
     }
 
-    /// What `-lNAME` may mean, best first. The linker skips those for another processor.
+    /// The candidates for `-lNAME`, in search order. The linker skips libraries built for another processor.
     pub fn libraries(&self, name: &[u8], static_only: bool) -> impl Iterator<Item = PathBuf> {
         let with_suffix = |suffix: &[u8]| os_string(&[b"lib", name, suffix].concat());
         self.candidates(match name.strip_prefix(b":") {
@@ -66,12 +67,12 @@ impl<'a> SearchPath<'a> {
         })
     }
 
-    /// A script named by `-T` or `INCLUDE`.
+    /// Finds a script named by `-T` or `INCLUDE`.
     pub fn script(&self, path: &Path) -> Option<PathBuf> {
         if path.is_file() { Some(path.to_owned()) } else { self.candidates(vec![path.into()]).next() }
     }
 
-    /// A file that the script at `script` names as an input.
+    /// Finds a file that the linker script at `script` names as an input.
     pub fn script_input(&self, name: &[u8], script: &Path) -> Option<PathBuf> {
         let path = self.expand(name);
         if name.starts_with(b"/") && self.is_in_sysroot(script) {

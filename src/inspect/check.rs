@@ -1,4 +1,4 @@
-//! Whether a GPU finds code in every container, and whether a link lost the device code.
+//! Checks whether every container has code for a GPU, and whether a link dropped the device code.
 
 use anyhow::{Context, Result};
 use bstr::ByteSlice;
@@ -28,10 +28,10 @@ pub struct Report<'a> {
     pub lacking: Vec<Gap<'a>>,
 }
 
-/// A container that falls short.
+/// A container that lacks complete machine code for the GPU.
 pub struct Gap<'a> {
     pub choice: Choice<'a>,
-    /// If it has an image for the GPU: the kernels that only its other images have.
+    /// If the container has an image for the GPU, the kernels that this image lacks and other images have.
     pub kernels: Vec<Vec<u8>>,
 }
 
@@ -49,7 +49,8 @@ impl Report<'_> {
     }
 }
 
-/// One report, or one for each setting of the GPU's open features where those matter.
+/// Checks `inventory` against `gpu`. If the code depends on an AMD feature that `gpu` leaves unspecified,
+/// returns a report for each setting, unless all of them run natively.
 pub fn check<'a>(inventory: &'a Inventory, gpu: &Gpu) -> Result<Vec<Report<'a>>> {
     let images: Vec<&Image> = inventory.images().collect();
     let settings = gpu.settings(images.iter().copied());
@@ -88,7 +89,7 @@ fn check_one(inventory: &Inventory, gpu: Gpu) -> Result<Report<'_>> {
             }
         }
     }
-    // What supports both vendors holds CUDA beside HIP, and each GPU uses only its own.
+    // A file that supports both vendors holds CUDA and HIP containers, and a GPU needs only its own vendor's.
     let other_vendor = match report.gpu.0.family() {
         Some(Family::Nvidia) => Family::Amd,
         _ => Family::Nvidia,
@@ -103,14 +104,15 @@ fn check_one(inventory: &Inventory, gpu: Gpu) -> Result<Report<'_>> {
     Ok(report)
 }
 
-/// nvcc's device link yields no PTX, but leaves its inputs in the program, and the driver links
-/// those anew for a GPU that has no code. Returns the offsets of the containers that it can replace.
+/// The offsets of the containers that the driver can replace by relinking. nvcc's device link produces no
+/// PTX, but leaves its inputs in the program, and the driver links them again for a GPU that has no code.
 fn relinkable(member: &Member, leftovers: &[Choice], gpu: &Gpu) -> Result<Vec<u64>> {
     let is_usable = |choice: &Choice| choice.first().is_packaged() || choice.form_for(gpu).is_some();
     if leftovers.iter().all(|choice| choice.first().is_packaged()) || !leftovers.iter().all(is_usable) {
         return Ok(Vec::new());
     }
-    // Clang's objects leave nothing behind, so their kernels would be missing from that link.
+    // Clang's objects leave no relocatable code in the program, so the driver's link would lack their
+    // kernels.
     if host_entries::read(&member.part.data)
         .is_ok_and(|entries| entries.iter().any(|entry| entry.kind == OffloadKind::Cuda))
     {
@@ -119,7 +121,7 @@ fn relinkable(member: &Member, leftovers: &[Choice], gpu: &Gpu) -> Result<Vec<u6
     cuda_records::device_linked_fatbins(&member.part.data).with_context(|| member.part.origin.to_string())
 }
 
-/// Entries in a linked file that no image backs, as a link without an offload linker leaves them.
+/// Offload entries in a linked file that have no device image, as after a link without an offload linker.
 pub struct Orphans<'a> {
     pub origin: &'a Origin,
     pub kind: OffloadKind,
@@ -146,8 +148,9 @@ pub fn orphans(inventory: &Inventory, jobs: JobLimit) -> Result<Vec<Orphans<'_>>
     Ok(found)
 }
 
-/// CUDA and HIP objects may bring images of their own, so having some image proves nothing.
-/// Such a link drops all relocatable code or none, so a few names tell.
+/// Whether the `loaded` images hold the code for `entries`. CUDA and HIP objects may carry finished images of
+/// their own, so the presence of an image proves nothing. A plain linker drops all the relocatable code, so
+/// looking for a few of the names is enough.
 fn is_backed(entries: &[HostEntry], loaded: &[&Image], jobs: JobLimit) -> Result<bool> {
     const SAMPLE: usize = 8;
     if entries[0].kind == OffloadKind::OpenMp {

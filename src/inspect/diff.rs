@@ -1,4 +1,4 @@
-//! What changed between two builds: their targets, their kernels and what those use.
+//! Compares two builds: their targets, their kernels and each kernel's resource usage.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,7 @@ use super::inventory::Inventory;
 use crate::format::kernel::Kernel;
 use crate::sys::parallel::JobLimit;
 
-/// An architecture and a format: PTX for a GPU is not the same offer as machine code for it.
+/// An architecture and a format, so that PTX and machine code for the same GPU are compared separately.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Key {
     pub arch: String,
@@ -26,7 +26,7 @@ pub struct Totals {
     pub stored_size: u64,
 }
 
-/// `None` is the side that lacks the thing.
+/// A target or kernel that differs between the builds. `old` or `new` is `None` if that build lacks it.
 pub struct Change<T> {
     pub key: Key,
     pub old: Option<T>,
@@ -82,7 +82,7 @@ fn summarise(inventory: &Inventory, jobs: JobLimit) -> Result<BTreeMap<Key, Side
         let key = Key { arch: image.target.to_string(), format: format!("{}{leftover}", image.format) };
         let side = sides.entry(key).or_default();
         for kernel in kernels {
-            // A template's instance may be in many images; the most demanding copy stands for all.
+            // A template instance may be in many images. Keep the copy that uses the most resources.
             let demand = |kernel: &Kernel| (kernel.registers, kernel.stack, kernel.shared, kernel.code_size);
             if side.kernels.get(&kernel.name).is_none_or(|known| demand(known) < demand(&kernel)) {
                 side.kernels.insert(kernel.name.clone(), kernel);

@@ -13,13 +13,13 @@ use crate::sys::parallel::JobLimit;
 pub struct Copies<'a>(pub Vec<&'a Image>);
 
 impl Copies<'_> {
-    /// The stored bytes of all but the first.
+    /// The stored size of all copies but the first.
     pub fn waste(&self) -> u64 {
         self.0[1..].iter().map(|image| image.stored_size).sum()
     }
 }
 
-/// The most wasteful first. Only images that share their size with another are decoded.
+/// Finds duplicate images, the most wasteful first. Only images with the same size as another are decoded.
 pub fn find<'a>(images: &[&'a Image], jobs: JobLimit) -> Result<Vec<Copies<'a>>> {
     let mut of_size: FxHashMap<u64, usize> = FxHashMap::default();
     for image in images {

@@ -1,4 +1,4 @@
-//! Picks images by what they are for and by what they hold.
+//! The filter options that select images by target, format, runtime, number or kernel name.
 
 use anyhow::Result;
 use bstr::ByteSlice;

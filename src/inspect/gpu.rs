@@ -1,4 +1,4 @@
-//! A GPU as the user names it, and the sets of images from which a runtime picks one for it.
+//! A GPU named by the user, and the sets of alternative images that a runtime chooses from.
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display};
@@ -52,14 +52,14 @@ impl Display for Gpu {
 }
 
 impl Gpu {
-    /// In what form the image runs here, and how much older than this GPU it is.
+    /// If the image runs on this GPU: its form, and how many steps older than the GPU its target is.
     pub fn fit(&self, image: &Image) -> Option<(Form, u32)> {
         let form = image.form()?;
         Some((form, image.target.runs_on(form, &self.0)?))
     }
 
-    /// This GPU with each setting of the features that its name leaves open and that some image
-    /// for it depends on.
+    /// Expands this GPU into every on/off combination of the AMD features that its name leaves unspecified
+    /// and that one of its images depends on.
     pub fn settings<'a>(&self, images: impl Iterator<Item = &'a Image> + Clone) -> Vec<Gpu> {
         let with =
             |gpu: &Gpu, features: &str| Gpu(Target { arch: format!("{gpu}{features}"), ..gpu.0.clone() });
@@ -104,12 +104,12 @@ impl<'a> Choice<'a> {
         self.images[0]
     }
 
-    /// The best form in which `gpu` finds code here.
+    /// The best form of code that these images offer `gpu`: machine code, or else portable code.
     pub fn form_for(&self, gpu: &Gpu) -> Option<Form> {
         self.images.iter().filter_map(|image| gpu.fit(image)).map(|(form, _)| form).min()
     }
 
-    /// A link takes from all the images that fit; a runtime loads the closest.
+    /// The images that `gpu` would use. A link uses every image that fits; a runtime loads only the closest.
     pub fn used_by(&self, gpu: &Gpu) -> Vec<&'a Image> {
         let closest = self.images.iter().filter_map(|image| gpu.fit(image)).min();
         let is_used =
@@ -117,7 +117,8 @@ impl<'a> Choice<'a> {
         self.images.iter().copied().filter(is_used).collect()
     }
 
-    /// nvcc's link adds such a container to every program, whether or not it had anything to link.
+    /// Whether all the images are empty cubins. nvcc adds such a container to every program, even when its
+    /// device link had nothing to link.
     pub fn holds_nothing(&self) -> bool {
         let is_empty = |image: &&Image| {
             let defines_nothing = |data: &[u8]| {
@@ -131,8 +132,8 @@ impl<'a> Choice<'a> {
         self.images.iter().all(is_empty)
     }
 
-    /// The kernels that the host can launch from these images, but not from those in `subset`.
-    /// Linking objects built for different GPUs, with `ld -r` or for good, leaves such gaps.
+    /// The kernels that the host can launch and that these images have, but those in `subset` lack. Such gaps
+    /// come from linking objects built for different GPUs, in a final link or with `ld -r`.
     pub fn kernels_beyond(&self, subset: &[&Image]) -> Result<Vec<Vec<u8>>> {
         let part = &self.first().holder.part;
         let entries = host_entries::read(&part.data).with_context(|| part.origin.to_string())?;
@@ -144,7 +145,7 @@ impl<'a> Choice<'a> {
             };
             self.first().holder.offset().is_some_and(|offset| offsets.contains(&offset))
         };
-        // nvcc's kernels have no entries, and its host code may launch any of them.
+        // nvcc's kernels have no offload entries, so assume that the host can launch any of them.
         let launches_any = self.images.len() > 1 && is_linked_by_hooks();
         if (entries.is_empty() && !launches_any) || subset.iter().any(|image| image.method == Method::Opaque)
         {
@@ -166,7 +167,7 @@ impl<'a> Choice<'a> {
             .collect())
     }
 
-    /// The targets on offer, as in `sm_80`, `sm_90 ptx`.
+    /// The images' targets for messages, such as `sm_80` and `sm_90 ptx`.
     pub fn targets(&self) -> Vec<String> {
         let mut names: Vec<String> = Vec::new();
         for image in &self.images {

@@ -1,4 +1,4 @@
-//! The files that the user named, or that folders hold, with the images in each.
+//! The files that the user named or that are in the named folders, with the images in each.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -18,7 +18,7 @@ use crate::origin::printable_path;
 use crate::sys::progress::Progress;
 use crate::sys::{changes, file};
 
-/// A file that is no archive is its own only member.
+/// An archive member and its images. A file that is not an archive is treated as a single member.
 pub struct Member {
     pub part: Arc<Part>,
     pub holders: Vec<Arc<Holder>>,
@@ -33,9 +33,9 @@ pub struct File {
 #[derive(Default)]
 pub struct Inventory {
     pub files: Vec<File>,
-    /// The size of the files in folders that have nothing to do with offloading.
+    /// The total size of the files, found in folders, that have no device code or offload entries.
     pub unrelated_size: u64,
-    /// One for each input that could not be read, and is left out.
+    /// One error for each input that was skipped because it could not be read.
     pub errors: Vec<Error>,
 }
 
@@ -51,7 +51,7 @@ impl Member {
         Ok(member)
     }
 
-    /// Host code that expects device code counts, whether or not that is there.
+    /// Whether this has device images or offload entries. Entries count even if their device code is missing.
     fn is_related(&self) -> bool {
         let has_entries = || match Carrier::parse(&self.part.data) {
             Ok(Carrier::Elf(elf)) => entries::tables_of(&elf).is_ok_and(|tables| !tables.is_empty()),
@@ -62,13 +62,13 @@ impl Member {
 }
 
 impl File {
-    /// The members of a thin archive lie elsewhere, and come on top of its own size.
+    /// The size of the file, plus the sizes of a thin archive's members, which are stored outside it.
     pub fn size(&self) -> u64 {
         let outside = self.members.iter().map(|member| &*member.part).filter(|part| part.own_file.is_some());
         outside.chain([&self.part]).map(|part| part.data.len() as u64).sum()
     }
 
-    /// `search` also looks for fat binaries where no runtime does.
+    /// With `search`, also looks for fat binaries outside the sections that runtimes load them from.
     pub fn read(part: Part, search: bool) -> Result<File> {
         let read = |member: Part| {
             let origin = member.origin.clone();
@@ -81,7 +81,7 @@ impl File {
         File::of_known_kind(Part::new(path, file::read_or_stdin(path)?), search)
     }
 
-    /// For a file that the user named, which must be of a kind that we know.
+    /// Like [`File::read`], for a file that the user named: an unknown format is an error.
     pub fn of_known_kind(part: Part, search: bool) -> Result<File> {
         let mut file = File::read(part, search)?;
         number_images(std::slice::from_mut(&mut file));
@@ -142,7 +142,8 @@ impl Inventory {
         let (size, format) = (part.data.len() as u64, Format::of(&part.data));
         match File::read(part, search) {
             Ok(file) if file.members.iter().any(Member::is_related) => self.files.push(file),
-            // COFF has only two bytes of magic, which other files start with by chance.
+            // COFF's magic is only two bytes, which other files can match by chance, so ignore its parse
+            // errors.
             Err(error) if format != Format::Coff => return Err(error),
             _ => {
                 self.unrelated_size += size;
@@ -152,7 +153,8 @@ impl Inventory {
         Ok(())
     }
 
-    /// A link counts only if it is the one way to a file. Links to folders are not followed.
+    /// Lists the files under `folder`. A symlink is listed only if its target is not listed otherwise.
+    /// Symlinks to folders are not followed.
     fn files_in(&mut self, folder: &Path) -> Vec<PathBuf> {
         let mut found: Vec<DirEntry> = Vec::new();
         for entry in WalkDir::new(folder).sort_by_file_name() {

@@ -1,4 +1,4 @@
-//! Rewrites a file with only the images that some GPUs need.
+//! Rewrites a file with only the images that the given GPUs need.
 
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::target::{Family, Form, Target};
 
 pub struct Request<'a> {
     pub gpus: &'a [Gpu],
-    /// Also keep the closest portable code where machine code would do.
+    /// Also keep the closest portable code, such as PTX, for a GPU that has machine code.
     pub keep_ptx: bool,
     pub allow_empty: bool,
 }
@@ -55,7 +55,7 @@ pub fn prune(file: &File, request: &Request) -> Result<Pruned> {
     Ok(pruned)
 }
 
-/// The images of `member` that are to go.
+/// Chooses the images of `member` to drop.
 fn choose<'a>(member: &'a Member, request: &Request, warnings: &mut Vec<String>) -> Result<Vec<&'a Image>> {
     let origin = &member.part.origin;
     ensure!(
@@ -74,7 +74,7 @@ fn choose<'a>(member: &'a Member, request: &Request, warnings: &mut Vec<String>)
             }
             unserved.extend((needed.len() == before).then_some(gpu));
         }
-        // Code for CPUs, and kinds that we do not know, are not ours to judge.
+        // Never drop CPU code, or images of unknown kinds.
         let is_for_gpu = |image: &Image| {
             image.form().is_some() && matches!(image.target.family(), Some(Family::Nvidia | Family::Amd))
         };
@@ -116,8 +116,8 @@ fn choose<'a>(member: &'a Member, request: &Request, warnings: &mut Vec<String>)
     Ok(dropped)
 }
 
-/// A link makes an image for every target that any of its inputs names. So a target that one member
-/// keeps must stay in the others, whose functions it may call.
+/// Removes from `unneeded` the link inputs whose target another member keeps. A link makes an image for every
+/// target that any input names, and the kept code may call functions in the other members.
 fn spare_linked_targets(file: &File, unneeded: &mut [Vec<&Image>]) {
     let is_link_input =
         |image: &Image| image.is_packaged() || (image.is_relocatable && image.form() == Some(Form::Machine));
@@ -130,12 +130,13 @@ fn spare_linked_targets(file: &File, unneeded: &mut [Vec<&Image>]) {
     }
 }
 
-/// The closest fit in each format, with portable code only where no machine code fits.
+/// The images that `gpu` needs: the closest fit in each format, with portable code only if no machine code
+/// fits.
 fn needed_by<'a>(gpu: &Gpu, choice: &Choice<'a>, keep_ptx: bool) -> Vec<&'a Image> {
     let has_machine_code = choice.form_for(gpu) == Some(Form::Machine);
     let fits = choice.images.iter().filter_map(|&image| {
         let (form, distance) = gpu.fit(image)?;
-        // Link-time optimisation and tile kernels have no stand-in among the cubins.
+        // Cubins cannot replace LTO IR or tile kernels.
         let has_stand_in = !matches!(image.format, ImageFormat::LtoIr | ImageFormat::TileIr);
         let is_spare = form == Form::Portable && has_machine_code && has_stand_in && !keep_ptx;
         (!is_spare).then_some((distance, image))
@@ -149,12 +150,13 @@ fn needed_by<'a>(gpu: &Gpu, choice: &Choice<'a>, keep_ptx: bool) -> Vec<&'a Imag
     fits.iter().filter(|fit| !is_outdone(fit)).map(|&(_, image)| image).collect()
 }
 
-/// `ld -r` joins the packages of several source files, so a looser fit may be other code.
+/// Whether `others` define every symbol that `image` defines. `ld -r` concatenates the packages of several
+/// source files, so an image that fits less closely may hold different code.
 fn defines_nothing_beyond(image: &Image, others: &[&Image]) -> bool {
     let definitions = |image: &Image| -> Option<FxHashSet<Vec<u8>>> {
         let data = image.read(&mut None).ok()?;
         let defined = symbols::read(&data).ok()?.into_iter().filter(symbols::Symbol::is_definition);
-        // Each compilation of a HIP file, one for each GPU, may get an ID of its own.
+        // A HIP file is compiled once for each GPU, and each compilation may get a different ID symbol.
         let named = defined.filter(|symbol| !symbol.name.starts_with(b"__hip_cuid_"));
         Some(named.map(|symbol| symbol.name.to_vec()).collect())
     };
@@ -193,7 +195,8 @@ fn dropped_slots(holder: &Arc<Holder>, dropped: &[&Image]) -> Vec<usize> {
     dropped.iter().filter(|image| Arc::ptr_eq(&image.holder, holder)).map(|image| image.slot).collect()
 }
 
-/// Lays out the containers of the section that starts at `start` in its member.
+/// Lays out a section's containers again without the `dropped` images. `start` is the section's offset in its
+/// member.
 fn join(holders: &[Arc<Holder>], start: u64, dropped: &[&Image]) -> Result<(Rope, Vec<Move>)> {
     let mut joined = Rope::default();
     let mut moves: Vec<Move> = Vec::new();

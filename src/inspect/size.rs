@@ -1,4 +1,4 @@
-//! Gives every byte of the inputs a label, and adds them up as a tree.
+//! Attributes every byte of the inputs to a label, and sums the sizes as a tree.
 
 use std::cmp::Reverse;
 
@@ -37,11 +37,11 @@ pub enum Dimension {
 #[derive(Default, Serialize)]
 pub struct Node {
     pub name: String,
-    /// Bytes in the file. Those of the children add up to it.
+    /// Bytes in the file. The children's stored sizes add up to this.
     pub stored_size: u64,
     /// The same bytes, decompressed.
     pub size: u64,
-    /// The largest first.
+    /// Sorted largest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub children: Vec<Node>,
     #[serde(skip)]
@@ -60,7 +60,7 @@ impl Node {
         self.children[index].add(path, stored_size, size);
     }
 
-    /// Sorts every level, and folds what follows its first `limit` rows into one.
+    /// Sorts every level, and folds the rows after the first `limit` into one.
     pub fn finish(&mut self, limit: usize) {
         self.index = FxHashMap::default();
         self.children
@@ -103,7 +103,7 @@ pub fn measure<'a>(inventory: &'a Inventory, by: &[Dimension], jobs: JobLimit) -
 struct Tally<'a> {
     root: Node,
     by: &'a [Dimension],
-    /// For each image still to come, the names and sizes of its kernels.
+    /// The names and sizes of the kernels in each image that has not been added yet.
     kernels: std::vec::IntoIter<Vec<(String, u64)>>,
 }
 
@@ -120,7 +120,7 @@ impl Tally<'_> {
             Some(first) if first.section().is_none() && !first.container.is_hidden => whole,
             _ => whole.min(member.holders.iter().map(|holder| holder.container.bytes.len() as u64).sum()),
         };
-        // Entries may overlap, and no byte may count twice.
+        // Entries may overlap, so cap their total at the size of the containers.
         let mut left = containers;
         for image in &member.images {
             let stored_size = image.stored_size.min(left);
@@ -131,7 +131,7 @@ impl Tally<'_> {
         self.add_other(Some(&member.part.origin), HOST, whole - containers);
     }
 
-    /// A kernel's share of a compressed image is taken to be that of the decompressed one.
+    /// Estimates a kernel's share of a compressed image from its share of the decompressed image.
     fn add_image(&mut self, image: &Image, stored_size: u64) {
         let mut parts = self.kernels.next().unwrap_or_default();
         parts.push((OUTSIDE_KERNELS.to_owned(), u64::MAX));
@@ -158,7 +158,7 @@ impl Tally<'_> {
         }
     }
 
-    /// Bytes outside images go under their file or member, and no further than `label`.
+    /// Adds bytes that belong to no image, as a leaf called `label` under their file or member.
     fn add_other(&mut self, origin: Option<&Origin>, label: &str, size: u64) {
         let mut path: Vec<String> = Vec::new();
         for dimension in self.by {

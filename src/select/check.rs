@@ -1,7 +1,7 @@
 //! Compares a finished link with the selection that it was made from.
 //!
-//! Every kernel that the host can launch has an entry in the output's tables. So the names there
-//! show what the linker took, whichever linker it was, without asking it for a trace.
+//! Every kernel that the host can launch has an entry in the output's offload entry tables. The entry names
+//! therefore show which objects the linker took, for any linker, with no need for a trace.
 
 use anyhow::{Context, Result, bail};
 use rustc_hash::FxHashSet;
@@ -12,7 +12,7 @@ use crate::format::elf::Elf;
 use crate::format::entries::{self, Table};
 use crate::origin::{Printable, name_some};
 
-/// Which objects have entries for which names, read while the linker runs.
+/// The offload entry names of each selected object, read while the linker runs.
 pub struct Expectation<'a> {
     selection: &'a Selection<'a>,
     by_source: Vec<Vec<&'a [u8]>>,
@@ -29,7 +29,7 @@ impl<'a> Expectation<'a> {
         Ok(Expectation { selection, names: by_source.iter().flatten().copied().collect(), by_source })
     }
 
-    /// What must change for the selection to agree with `output`; nothing, if it does.
+    /// The corrections that make the selection agree with `output`. Empty if it already agrees.
     pub fn compare(&self, output: &[u8]) -> Result<Corrections> {
         let mut corrections = Corrections::new();
         let Some(found) = self.entries_in(output)? else {
@@ -78,8 +78,9 @@ impl<'a> Expectation<'a> {
         }
     }
 
-    /// None if the output does not show them: it has no section table, a script has moved the
-    /// entries into another section, or the pointers to their names are packed in Android's way.
+    /// The names of the offload entries in `output`. `None` if they cannot be read: the output has no section
+    /// table, a linker script has moved the entries into another section, or the relocations for the name
+    /// pointers use Android's packed format.
     fn entries_in<'b>(&self, output: &'b [u8]) -> Result<Option<FxHashSet<&'b [u8]>>> {
         const ANDROID_RELOCATIONS: u32 = 0x6000_0002;
         const UNREADABLE: &str = "cannot check the linker's output";
@@ -108,7 +109,8 @@ impl<'a> Expectation<'a> {
         Ok(Some(found))
     }
 
-    /// Only one of the parts would be registered.
+    /// The error message for an entry table split into several sections, of which only one would be
+    /// registered.
     fn split_table(&self, table: &Table) -> String {
         let is_read_only = |data: &[u8]| {
             Elf::parse(data).is_ok_and(|elf| {

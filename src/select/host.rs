@@ -22,7 +22,7 @@ enum Status {
     #[default]
     Unseen,
     WeakUndefined,
-    /// Wanted by an object, or by the command line.
+    /// Referenced by the given object or, if `None`, by the command line.
     Undefined(Option<ObjectId>),
     Common,
     Defined(Option<ObjectId>),
@@ -61,7 +61,8 @@ pub struct Prediction<'a> {
 }
 
 impl Prediction<'_> {
-    /// The file from which the host takes `name`, and whether `other` has a strong definition too.
+    /// The file whose definition of `name` the host link uses, and whether `other` has a strong definition of
+    /// it.
     pub fn definition(&self, name: &[u8], other: ObjectId) -> Option<(ObjectId, bool)> {
         let slot = self.slots.get(name)?;
         let Status::Defined(Some(definer)) = slot.status else { return None };
@@ -77,13 +78,13 @@ struct Resolver<'a, 'b> {
     wraps: &'a [Vec<u8>],
     prediction: Prediction<'a>,
     is_loaded: Vec<bool>,
-    /// Lazy objects that the linker has come across.
+    /// Which lazy objects (archive members and `--start-lib` objects) the linker has reached so far.
     is_offered: Vec<bool>,
     /// Objects that define a symbol which was undefined at some point.
     candidates: BTreeSet<ObjectId>,
-    /// While this grows, a group is searched again.
+    /// Counts new references. A group is searched again until a pass adds none.
     new_references: usize,
-    /// `foo` to `__wrap_foo`, where some file defines that.
+    /// Maps `foo` to `__wrap_foo` for each `--wrap=foo` whose wrapper some file defines.
     wrappers: FxHashMap<&'a [u8], &'a [u8]>,
 }
 
@@ -100,7 +101,7 @@ pub fn predict<'a>(
             _ => None,
         })
         .collect();
-    // Symbols matter only if they decide the fate of some device code.
+    // Skip symbol resolution unless some lazy object may hold device code.
     if inputs.objects.iter().enumerate().all(|(id, object)| !object.may_offload() || seen.contains(&id)) {
         return Ok(Prediction {
             taken: named.into_iter().map(|id| (id, Reason::Named)).collect(),
@@ -118,7 +119,8 @@ pub fn predict<'a>(
     );
     let mut symbols: Vec<Vec<Symbol>> = Vec::with_capacity(tables.len());
     for (id, table) in tables.into_iter().enumerate() {
-        // A member that cannot be read defines nothing. If the linker takes it, it will object.
+        // Treat an unreadable member as defining nothing. If the linker takes it, the linker reports the
+        // error.
         let table = if seen.contains(&id) { table } else { Ok(table.unwrap_or_default()) };
         symbols.push(table.with_context(|| inputs.objects[id].part.origin.to_string())?);
     }
@@ -146,7 +148,8 @@ impl<'a, 'b> Resolver<'a, 'b> {
                 slots.entry(symbol.name).or_default().definers.push((id, symbol.state));
             }
         }
-        // GNU ld and lld work these out only after they have searched the archives.
+        // GNU ld and lld evaluate `--defsym` only after searching the archives; gold and mold define it
+        // first.
         for (name, _) in line.defsyms.iter().filter(|_| matches!(flavor, Flavor::Gold | Flavor::Mold)) {
             slots.entry(name).or_default().status = Status::Defined(None);
         }
@@ -176,7 +179,7 @@ impl<'a, 'b> Resolver<'a, 'b> {
         self.prediction.slots.get(name).map_or(Status::Unseen, |slot| slot.status)
     }
 
-    /// What `id` refers to, as `--wrap` redirects it.
+    /// The undefined symbols of `id`, after `--wrap` has redirected them.
     fn references(&self, id: ObjectId) -> Vec<Reference<'a>> {
         let from_shared = self.is_shared(id);
         let is_wrapped = |name: &[u8]| !from_shared && self.wraps.iter().any(|wrapped| wrapped == name);
@@ -203,7 +206,7 @@ impl<'a, 'b> Resolver<'a, 'b> {
         references
     }
 
-    /// Enters an object and its definitions. Returns false if it was already in.
+    /// Adds an object and its definitions to the link. Returns false if it was already loaded.
     fn admit(&mut self, id: ObjectId, reason: Reason<'a>) -> bool {
         if std::mem::replace(&mut self.is_loaded[id], true) {
             return false;
@@ -248,7 +251,7 @@ impl<'a, 'b> Resolver<'a, 'b> {
     fn visit(&mut self, element: &'a Element) {
         match element {
             Element::Object(id) => self.load(*id, Reason::Named),
-            // GNU ld forgets a library that nothing needs at its place on the line.
+            // GNU ld drops an `--as-needed` library that resolves no undefined symbol at its position.
             Element::Shared { id, as_needed: true }
                 if self.flavor == Flavor::Bfd && !self.is_wanted_by_a_file(*id) => {}
             Element::Shared { id, .. } => self.load(*id, Reason::Named),
@@ -259,7 +262,7 @@ impl<'a, 'b> Resolver<'a, 'b> {
     }
 
     fn load(&mut self, id: ObjectId, reason: Reason<'a>) {
-        // lld reads a shared library's symbols in their order, and its references come first.
+        // lld reads a shared library's symbols in table order, where undefined symbols precede definitions.
         if self.flavor == Flavor::Lld && self.is_shared(id) {
             self.require(self.references(id));
         }
@@ -268,7 +271,8 @@ impl<'a, 'b> Resolver<'a, 'b> {
         }
     }
 
-    /// Marks symbols as undefined. lld takes them at once from any archive that it has passed.
+    /// Marks symbols as undefined. lld immediately takes a defining member from any archive earlier on the
+    /// line.
     fn require(&mut self, mut references: Vec<Reference<'a>>) {
         references.reverse();
         while let Some(reference) = references.pop() {
@@ -327,7 +331,7 @@ impl<'a, 'b> Resolver<'a, 'b> {
         })
     }
 
-    /// Sweeps an archive from front to back, again and again, until no member is needed.
+    /// Scans an archive from front to back, repeatedly, until no more members are needed.
     fn search(&mut self, members: Range<ObjectId>) {
         let corrections = self.corrections;
         for (&id, _) in corrections.range(members.clone()).filter(|(_, is_taken)| **is_taken) {
@@ -349,8 +353,8 @@ impl<'a, 'b> Resolver<'a, 'b> {
         }
     }
 
-    /// mold: each symbol goes to its best definition wherever that stands, and what is reachable
-    /// through those choices is taken.
+    /// mold: resolves each symbol to its best definition, wherever that is on the line, then takes every
+    /// member that is reachable through those definitions.
     fn resolve_by_rank(&mut self, line: &'a LinkLine, named: &[ObjectId]) {
         let mut is_named = vec![false; self.symbols.len()];
         named.iter().for_each(|&id| is_named[id] = true);
@@ -374,7 +378,7 @@ impl<'a, 'b> Resolver<'a, 'b> {
         loop {
             if let Some((id, reason)) = pending.pop() {
                 if self.admit(id, reason) {
-                    // A shared library's weak references take members too.
+                    // A shared library's weak references pull in archive members too.
                     wanted.extend(
                         self.references(id)
                             .into_iter()

@@ -1,5 +1,5 @@
-//! Notices inputs that change while we use them. We map files, and the linker opens them again
-//! after us, so a result could otherwise be made of two versions of one file.
+//! Detects inputs that change while in use. fatlink maps its inputs and the host linker opens them again
+//! later, so an output could otherwise mix two versions of one file.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -12,18 +12,17 @@ use anyhow::{Result, ensure};
 
 use crate::origin::printable_path;
 
-/// Tells one version of a file from another. Leaves out the time of last status change, which a
-/// new hard link moves too.
+/// Identifies one version of a file. Omits ctime, which also changes when a hard link is created.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Stamp {
     file: (u64, u64),
     size: u64,
-    /// Not for a read-only file: ccache links those into every build, and touches them on each hit.
+    /// The mtime. Omitted for read-only files, which ccache hard-links into builds and touches on each hit.
     modified: Option<(i64, i64)>,
 }
 
 impl Stamp {
-    /// Only regular files have one.
+    /// The stamp of a regular file, or `None` for any other file type.
     pub fn of(metadata: &Metadata) -> Option<Stamp> {
         metadata.is_file().then(|| Stamp {
             file: (metadata.dev(), metadata.ino()),
@@ -37,10 +36,10 @@ impl Stamp {
     }
 }
 
-/// Each input as it was when first read. One that we replace ourselves has no stamp.
+/// Each input's stamp when it was first read. `None` for an input that is also an output.
 type Inputs = BTreeMap<OsString, Option<Stamp>>;
 
-/// Unset in a program that only uses our library, and so would never ask.
+/// Unset in a program that only uses the library API, since it never calls [`verify`].
 static INPUTS: OnceLock<Mutex<Inputs>> = OnceLock::new();
 
 fn inputs() -> Option<MutexGuard<'static, Inputs>> {
@@ -57,12 +56,12 @@ pub(super) fn watch(path: &Path, metadata: &Metadata) {
     }
 }
 
-/// For a file that turns out to be of no interest.
+/// Stops watching a file whose contents turn out not to matter.
 pub fn forget(path: &Path) {
     inputs().and_then(|mut inputs| inputs.remove(path.as_os_str()));
 }
 
-/// Lets `output` change, and returns whether it is an input too.
+/// Stops watching `output` for changes, and returns whether it is also an input.
 pub(super) fn allow_output(output: &Path) -> bool {
     let (Some(output), Some(mut inputs)) = (Stamp::at(output), inputs()) else { return false };
     let same =

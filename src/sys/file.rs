@@ -13,14 +13,14 @@ use super::changes;
 use crate::bytes::Bytes;
 use crate::origin::printable_path;
 
-/// Smaller files are quicker to read than to map, and a process has only so many mappings.
+/// Smaller files are quicker to read than to map, and a process has a limited number of mappings.
 const MAP_ABOVE: u64 = 32 << 10;
 
 pub fn read(path: &Path) -> Result<Bytes> {
     read_noting(path, |_| {})
 }
 
-/// Like [`read`], for a file of the user's: [`changes::verify`] will tell if it has changed since.
+/// Like [`read`], for one of the user's inputs: [`changes::verify`] fails if the file changes later.
 pub fn read_input(path: &Path) -> Result<Bytes> {
     read_noting(path, |metadata| changes::watch(path, metadata))
 }
@@ -58,7 +58,7 @@ fn read_noting(path: &Path, note: impl FnOnce(&Metadata)) -> Result<Bytes> {
     File::open(path).and_then(contents).with_context(|| format!("cannot read {}", printable_path(path)))
 }
 
-/// A pipe has no size and cannot be mapped, so it goes through a nameless file.
+/// Copies a stream to an unnamed temporary file and maps that, since a pipe has no size and cannot be mapped.
 fn spool(mut stream: File) -> io::Result<Bytes> {
     let copy =
         tempfile::tempfile().and_then(|mut copy| io::copy(&mut stream, &mut copy).and_then(|_| map(&copy)));
@@ -67,8 +67,8 @@ fn spool(mut stream: File) -> io::Result<Bytes> {
 }
 
 fn map(file: &File) -> io::Result<Bytes> {
-    // SAFETY: sound unless another process changes the file while we run. No linker can prevent
-    // that, and copying every input to rule it out would cost more than the rest of our work.
-    // `changes` finds out afterwards.
+    // SAFETY: sound unless another process changes the file while it is mapped. No linker can prevent that,
+    // and copying every input to rule it out would cost more than the rest of fatlink's work. The `changes`
+    // module detects it afterwards.
     unsafe { Mmap::map(file) }.map(Bytes::from)
 }

@@ -1,4 +1,4 @@
-//! Files that must not outlive a failure or a signal.
+//! Cleanup of files that must not be left behind after a failure or a signal.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -8,12 +8,12 @@ use std::{fs, io};
 type Undo = Box<dyn FnOnce() + Send>;
 
 pub(super) struct Pending {
-    /// In the order in which they were made.
+    /// Cleanup actions, in order of creation.
     undos: BTreeMap<u64, Undo>,
     count: u64,
 }
 
-/// Whoever holds this lock sees no guarded file appear or go, and is not interrupted by a signal.
+/// While this lock is held, no guarded file is created or removed, and cleanup after a signal has to wait.
 pub(super) fn lock() -> MutexGuard<'static, Pending> {
     static PENDING: Mutex<Pending> = Mutex::new(Pending { undos: BTreeMap::new(), count: 0 });
     PENDING.lock().unwrap_or_else(PoisonError::into_inner)
@@ -31,7 +31,7 @@ impl Pending {
     }
 }
 
-/// Undoes something when dropped, or when a signal ends the program.
+/// Runs a cleanup action when dropped, or when a signal ends the program.
 pub struct Guard(u64);
 
 impl Guard {
@@ -39,8 +39,8 @@ impl Guard {
         lock().add(Box::new(undo))
     }
 
-    /// Has `create` make a file or folder with a new name in `folder`, and guards that, with no
-    /// moment in between for a signal.
+    /// Calls `create` to make a uniquely named file or folder in `folder`, and guards it. Both steps happen
+    /// under the lock, so a signal cannot leave the file behind.
     pub(super) fn temporary<T>(
         folder: &Path,
         prefix: &str,
@@ -67,7 +67,7 @@ impl Drop for Guard {
 }
 
 fn remove(path: &Path) {
-    // Other threads may still be adding files; under a new name the folder gets no more.
+    // Rename first, so that other threads cannot add files to the folder while it is being removed.
     let mut doomed = path.as_os_str().to_owned();
     doomed.push("~");
     let doomed: &Path = if fs::rename(path, &doomed).is_ok() { doomed.as_ref() } else { path };

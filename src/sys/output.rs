@@ -1,4 +1,4 @@
-//! Writing files. What the user asked for appears whole or not at all.
+//! Writing files. The user's outputs appear complete or not at all.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter};
@@ -22,18 +22,18 @@ pub fn make_folder(path: &Path) -> Result<()> {
     fs::create_dir_all(path).with_context(|| format!("cannot make {}", printable_path(path)))
 }
 
-/// Writes straight to `path`: for scratch files, which nobody sees half done.
+/// Writes directly to `path`. For scratch files, which nothing reads until they are complete.
 pub fn write(path: &Path, contents: impl Into<Rope>) -> Result<()> {
     File::create(path).and_then(|file| stream(file, &contents.into())).with_context(|| cannot_write(path))
 }
 
-/// Writes beside `path` and renames. Devices and pipes, and `-`, are written directly.
+/// Writes a temporary file beside `path` and renames it. Devices, pipes and `-` are written directly.
 pub fn replace(path: &Path, contents: impl Into<Rope>) -> Result<()> {
     rename_all(vec![prepare(path, contents)?])
 }
 
-/// [`replace`] for all of a program's results. None appears if one cannot be written, or if an
-/// input has changed meanwhile.
+/// Like [`replace`], for all of a program's outputs together. No output file appears if any of them cannot be
+/// written, or if an input has changed meanwhile.
 pub fn deliver(outputs: impl IntoIterator<Item = (impl AsRef<Path>, Rope)>) -> Result<()> {
     commit(
         outputs
@@ -43,11 +43,11 @@ pub fn deliver(outputs: impl IntoIterator<Item = (impl AsRef<Path>, Rope)>) -> R
     )
 }
 
-/// A whole file under a temporary name, and the name that it is to get. Nothing, if it went to a
-/// device or a pipe.
+/// A complete output waiting to be renamed: its temporary path and its destination. Holds `None` if the
+/// output was written directly to a device or a pipe.
 pub struct Prepared(Option<(PathBuf, PathBuf, Guard)>);
 
-/// The first half of [`deliver`], for results that are not all at hand at once.
+/// The first half of [`deliver`], for outputs that are produced one at a time. [`commit`] is the second.
 pub fn prepare(path: &Path, contents: impl Into<Rope>) -> Result<Prepared> {
     let contents: Rope = contents.into();
     if path == "-" {
@@ -94,13 +94,13 @@ fn cannot_write(path: &Path) -> String {
 fn stream(file: File, contents: &Rope) -> io::Result<()> {
     let mut writer = BufWriter::new(file);
     contents.write_to(&mut writer)?;
-    // A network file system may report a full disk only now.
-    // SAFETY: the descriptor is ours, and is not used again.
+    // A network file system may not report a full disk until the file is closed.
+    // SAFETY: this function owns the descriptor, and does not use it again.
     Ok(unsafe { rustix::io::try_close(writer.into_inner()?.into_raw_fd()) }?)
 }
 
-/// The regular file that writing to `path` makes or changes, at the end of any symbolic links.
-/// None for a device or a pipe, and for names such as `/dev/stdout`, which stand for an open file.
+/// The regular file that writing to `path` would create or change, after following symlinks. `None` for a
+/// device or a pipe, and for names such as `/dev/stdout`, which refer to an open file descriptor.
 pub fn regular_file_for(path: &Path) -> io::Result<Option<PathBuf>> {
     let mut path = path.to_owned();
     for _ in 0..MAX_LINKS {

@@ -1,8 +1,8 @@
-//! The names of files.
+//! Helpers for paths and file names.
 
 use std::path::{Path, PathBuf};
 
-/// With `./` in front, no relative path can pass for an option or a response file.
+/// Prefixes `./` to a path that a tool could mistake for an option, a response file or a sysroot path.
 pub fn as_operand(path: &Path) -> PathBuf {
     if matches!(path.as_os_str().as_encoded_bytes(), [b'-' | b'@' | b'=', ..]) {
         Path::new(".").join(path)
@@ -15,7 +15,7 @@ pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// Text from an input, made fit to be part of a file name: short, and with no `/` or quoting.
+/// Makes text from an input safe to use in a file name: short, with no `/` and nothing that needs quoting.
 pub fn name_part(text: &[u8]) -> String {
     const MAX_LENGTH: usize = 80;
     let keep = |byte: u8| byte.is_ascii_alphanumeric() || b"._+-:".contains(&byte);

@@ -1,4 +1,4 @@
-//! Messages on standard error. A closed stream is no reason to fail.
+//! Messages on standard error. Write errors are ignored, since a closed stream is no reason to fail.
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -20,12 +20,12 @@ pub fn message(program: &str, severity: &str, text: impl Display) {
     line(format!("{program}: {severity}: {text}"));
 }
 
-/// The error and its causes, on one line.
+/// Prints the error and its causes on one line.
 pub fn error(program: &str, error: &anyhow::Error) {
     message(program, "error", format_args!("{error:#}"));
 }
 
-/// Passes on what a tool printed, which may quote names from the inputs.
+/// Forwards a tool's messages with control characters escaped, since they may quote names from the inputs.
 pub fn relay(messages: &[u8]) {
     let printable = |line: &[u8]| {
         line.split_str("\t").map(|text| Printable(text).to_string()).collect::<Vec<String>>().join("\t")

@@ -13,11 +13,12 @@ use crate::origin::printable_path;
 
 const MEMORY: &str = "/dev/shm";
 const PREFIX: &str = "fatlink-";
-/// Made once the folder is locked. No folder without it is taken for abandoned.
+/// A marker file, created once the folder is locked. A folder without it is never treated as abandoned.
 const MARK: &str = ".fatlink-scratch";
 
-/// Memory is quicker than any disk, but it is shared with the tools and with other links, and
-/// cannot be taken back as a disk's cache can. So it gets only what it will hardly notice.
+/// Whether to put `size` bytes of scratch files in `/dev/shm`. It is quicker than any disk, but the tools and
+/// other links need the memory too, and the kernel cannot reclaim it as it can the page cache. So it is used
+/// only when there is plenty to spare.
 fn fits_in_memory(size: u64) -> bool {
     const MAX_SIZE: u64 = 512 << 20;
     let has_room = |space: StatVfs| space.f_bavail.saturating_mul(space.f_frsize) > (2 << 30) + 16 * size;
@@ -27,20 +28,20 @@ fn fits_in_memory(size: u64) -> bool {
         && rustix::fs::access(MEMORY, Access::WRITE_OK).is_ok()
 }
 
-/// Removed when dropped, or when a signal ends the program.
+/// A scratch folder, removed when dropped or when a signal ends the program.
 pub struct Scratch {
     path: PathBuf,
     _guard: Guard,
-    /// Shows other links that the folder is in use, for as long as we live.
+    /// A `flock` that tells other links that the folder is in use, until this process exits.
     _lock: Option<File>,
 }
 
 impl Scratch {
-    /// `size` is roughly how many bytes it will hold.
+    /// Creates a scratch folder for roughly `size` bytes.
     pub fn new(size: u64) -> Result<Scratch> {
         let parent = if fits_in_memory(size) { MEMORY.into() } else { std::env::temp_dir() };
         let private = |path: &Path| DirBuilder::new().mode(0o700).create(path);
-        // Canonical, since linkers tidy the paths that they write into dependency files.
+        // Use a canonical path, since linkers normalise the paths that they write into dependency files.
         let created = parent.canonicalize().and_then(|parent| Guard::temporary(&parent, PREFIX, private));
         let ((), path, guard) = created.with_context(|| {
             format!(
@@ -62,7 +63,7 @@ fn lock(folder: &Path) -> Option<File> {
     rustix::fs::flock(&folder, FlockOperation::NonBlockingLockExclusive).ok().map(|()| folder)
 }
 
-/// Frees the memory that the folders of killed links hold. The system sees to those on disk.
+/// Removes the scratch folders that killed links left in `/dev/shm`. Folders on disk are left to the system.
 pub fn remove_abandoned() {
     let is_ours = |entry: &DirEntry| {
         entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())

@@ -13,16 +13,16 @@ use super::{changes, children, guard, report};
 
 static IS_SIGNALLED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
-/// From now on a signal cleans up and says so before it ends `program`.
+/// Installs handlers so that a fatal signal first cleans up and prints an error in the name of `program`.
 pub fn watch(program: &'static str) -> io::Result<()> {
     const STACK_SIZE: usize = 256 << 10;
-    // A mapped file that is cut short raises SIGBUS, on which Rust's own handler would end us.
-    // With SIGCHLD ignored we would not learn how our children ended.
+    // Reset both to their defaults. Reading a truncated mapped file raises SIGBUS, and Rust's own handler
+    // would then kill the process. An ignored SIGCHLD would lose the exit status of child processes.
     for signal in [SIGBUS, SIGCHLD] {
         // SAFETY: the default action is always valid.
         unsafe { libc::signal(signal, libc::SIG_DFL) };
     }
-    // With any handler, a write past `ulimit -f` fails as it does on a full disk.
+    // With a SIGXFSZ handler installed, a write past `ulimit -f` returns an error, as on a full disk.
     if !is_ignored(SIGXFSZ) {
         flag::register(SIGXFSZ, Arc::default())?;
     }
@@ -36,7 +36,7 @@ pub fn watch(program: &'static str) -> io::Result<()> {
     thread::Builder::new().stack_size(STACK_SIZE).spawn(watch).map(drop)
 }
 
-/// `nohup` and background jobs ignore a signal so that we survive it.
+/// Whether `signal` was inherited as ignored, as under `nohup` or in a background job. It must stay ignored.
 fn is_ignored(signal: i32) -> bool {
     // SAFETY: with no new action, `sigaction` only fills in `current`, for which zeros are valid.
     unsafe {
@@ -58,7 +58,7 @@ fn shut_down(program: &'static str, signal: i32) {
         ),
         _ => format!("stopped by {}", low_level::signal_name(signal).unwrap_or_default()),
     };
-    // Standard error may be a pipe that nobody reads.
+    // Print from another thread, with a timeout, since standard error may be a pipe that nobody reads.
     let (said, has_said) = mpsc::channel::<()>();
     let _ = thread::Builder::new().spawn(move || {
         report::message(program, "error", cause);
@@ -71,7 +71,8 @@ fn shut_down(program: &'static str, signal: i32) {
     low_level::exit(1);
 }
 
-/// After a signal, never returns: whatever fails then is its doing, and not worth a message.
+/// Blocks forever if a signal has arrived, leaving the signal thread to end the program. Any error at that
+/// point was caused by the signal, and is not worth reporting.
 pub fn yield_to_signal() {
     while IS_SIGNALLED.load(Ordering::SeqCst) {
         thread::park();

@@ -1,4 +1,4 @@
-//! An output that a linker writes, and that is not to be trusted until we have checked it.
+//! The host linker's output file, which is not trusted until fatlink has checked it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,8 @@ use super::output::{self, TEMPORARY_PREFIX};
 use super::path::folder_of;
 use crate::origin::printable_path;
 
-/// Unless it is kept, takes back what was written. An older file that was never touched stays.
+/// Removes what the linker wrote, unless `keep` is called. An older output that the linker never touched
+/// stays.
 pub struct Unfinished {
     written: Guard,
     _aside: Option<Guard>,
@@ -25,7 +26,7 @@ impl Unfinished {
         let behind = output::regular_file_for(path).ok().flatten().unwrap_or_else(|| path.to_owned());
         let original = changes::allow_output(path).then(|| set_aside(&behind)).transpose()?;
         let names = [path.to_owned(), behind].map(|name| (stamp_of_name(&name), name));
-        // File times come from a coarser clock.
+        // Allow a second of slack, since file times come from a coarser clock.
         let start = SystemTime::now() - Duration::from_secs(1);
         let (original, aside) = original.unzip();
         let written = Guard::new(move || {
@@ -47,13 +48,13 @@ impl Unfinished {
     }
 }
 
-/// Of the name itself, and not of where it leads.
+/// The stamp of `path` without following a symlink.
 fn stamp_of_name(path: &Path) -> Option<Stamp> {
     Stamp::of(&path.symlink_metadata().ok()?)
 }
 
-/// For an output that is an input too: gives the file another name, and leaves the linker a copy,
-/// since it may overwrite that in place.
+/// Backs up an output that is also an input. The original is kept under a temporary hard link, and `path`
+/// becomes a copy, since the linker may overwrite it in place.
 fn set_aside(path: &Path) -> Result<(PathBuf, Guard)> {
     let ((), original, guard) =
         Guard::temporary(folder_of(path), TEMPORARY_PREFIX, |name| fs::hard_link(path, name)).with_context(
@@ -63,7 +64,7 @@ fn set_aside(path: &Path) -> Result<(PathBuf, Guard)> {
     Ok((original, guard))
 }
 
-/// When it is killed, lld leaves `OUTPUT.tmp` and seven hexadecimal digits.
+/// Removes the file that a killed lld leaves behind, named `OUTPUT.tmp` plus seven hexadecimal digits.
 fn remove_temporaries_of_lld(output: &Path, since: SystemTime) {
     let prefix = [output.file_name().unwrap_or_default().as_encoded_bytes(), b".tmp"].concat();
     for entry in fs::read_dir(folder_of(output)).into_iter().flatten().flatten() {

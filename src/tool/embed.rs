@@ -76,7 +76,7 @@ pub fn run(args: impl Iterator<Item = OsString>) -> Result<u8> {
     Ok(0)
 }
 
-/// Each with what the user called it.
+/// Reads or builds the packages to embed. Each comes with the path or option that named it, for messages.
 fn packages(arguments: &Arguments) -> Result<Vec<(String, Rope)>> {
     let mut paths: Vec<&Path> = arguments.packages.iter().map(PathBuf::as_path).collect();
     let mut specs: Vec<ImageSpec> =
@@ -104,7 +104,8 @@ fn packages(arguments: &Arguments) -> Result<Vec<(String, Rope)>> {
     Ok(packages)
 }
 
-/// `FILE,TRIPLE.ARCH`, from before there were packages, when only OpenMP embedded images.
+/// Parses clang's old `FILE,TRIPLE.ARCH` form, from before packages existed, when only OpenMP embedded
+/// images.
 fn early_form(text: &OsStr) -> Option<ImageSpec> {
     let (path, target) = text.as_bytes().rsplit_once_str(",").filter(|_| !Path::new(text).exists())?;
     let (triple, arch) = target.rsplit_once_str(".").unwrap_or((target, b""));
@@ -121,7 +122,7 @@ pub fn edit(object: &Bytes, packages: Rope, remove: bool) -> Result<Rope> {
     let format = Format::of(object);
     ensure!(format == Format::Elf, "this is {format} data, and only an ELF host object can be edited");
     let mut editor = Editor::new(object)?;
-    // A loaded section holds images that are linked and registered; those are not ours to touch.
+    // Leave allocated sections alone: their images are already linked and registered.
     let mut existing =
         editor.find(|_, section| section.kind == package::SECTION_TYPE && !section.is_allocated());
     if remove {

@@ -95,7 +95,7 @@ pub fn run(arguments: &Arguments, packages: &[(String, Rope)], output: &Path) ->
     output::deliver(header.into_iter().chain([(output, object)]))
 }
 
-/// PTX allows `$` and `%` in names, and C does not.
+/// Turns a kernel name into a C identifier. PTX allows `$` and `%` in names, and C does not.
 fn identifier(name: &[u8]) -> String {
     let is_allowed =
         |index: usize, byte: u8| byte.is_ascii_alphabetic() || (index > 0 && byte.is_ascii_digit());

@@ -1,5 +1,5 @@
-//! What `fatlink-ld` says about itself. A linker's line is not one that clap could parse, so this
-//! only describes it.
+//! The `--help` and `--version` of `fatlink-ld`. clap cannot parse a linker's command line, so this clap
+//! command only describes the options.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -22,7 +22,7 @@ pub fn command() -> Command {
     let options = DOCUMENTED
         .iter()
         .flat_map(|(heading, options)| options.iter().map(|option| describe(option).help_heading(*heading)));
-    // The short forms are the linker's.
+    // No short forms, since `-h` and `-V` are the linker's options.
     let long_only = |name: &'static str, action: ArgAction, help: &'static str| {
         Arg::new(name).long(name).action(action).help(help)
     };
@@ -52,7 +52,8 @@ fn describe(option: &Definition) -> Arg {
     }
 }
 
-/// Fails with our own help or version, if asked. On any line that a compiler passes, those are the linker's.
+/// Handles a lone `--help` or `--version` by returning clap's error, which prints the text. On any command
+/// line that a compiler passes, these options go to the host linker.
 pub fn answer(invoked_as: &Path, args: &[OsString]) -> Result<()> {
     if invoked_as.ends_with(WRAPPER_PROGRAM) || invoked_as.ends_with("clang-linker-wrapper") {
         match args {

@@ -12,7 +12,7 @@ use super::Program;
 use crate::sys::output;
 use crate::sys::path::folder_of;
 
-/// Where each shell looks, below a `share` folder.
+/// Where each shell looks for completions, relative to a `share` folder.
 const COMPLETIONS: [(Shell, &str); 3] = [
     (Shell::Bash, "bash-completion/completions"),
     (Shell::Zsh, "zsh/site-functions"),
@@ -46,11 +46,11 @@ pub fn run(Arguments { folder }: Arguments) -> Result<u8> {
     output::deliver(files.into_iter().map(|(path, text)| (path, text.into()))).map(|()| 0)
 }
 
-/// The name of the page's file, and its text.
+/// Renders a manual page, and returns its file name and text.
 fn page(command: &Command) -> Result<(String, Vec<u8>)> {
     let page = Man::new(command.clone()).source(concat!("fatlink ", env!("CARGO_PKG_VERSION")));
     let mut text: Vec<u8> = Vec::new();
     page.render(&mut text)?;
-    // What follows the help is commands, which must not be filled or hyphenated.
+    // The last section holds example commands, which roff must not fill or hyphenate.
     Ok((page.get_filename(), text.replace(".SH EXTRA\n", ".SH NOTES\n.nf\n")))
 }

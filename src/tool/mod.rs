@@ -70,7 +70,7 @@ impl Program {
         }
     }
 
-    /// Says what went wrong, and returns the exit status.
+    /// Prints the error, and returns the exit status.
     fn fail(self, error: Error) -> u8 {
         if is_closed_pipe(&error) {
             return 141;
@@ -85,7 +85,7 @@ impl Program {
     }
 }
 
-/// The reader has seen all that it wanted, as with `| head`.
+/// Whether the reader of the output has closed the pipe, as with `| head`.
 fn is_closed_pipe(error: &Error) -> bool {
     error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe)
 }

@@ -82,7 +82,7 @@ pub fn run(args: impl Iterator<Item = OsString>) -> Result<u8> {
 
 type Found = (Origin, Image);
 
-/// Settles every output first, so that a filter that is wrong leaves nothing written.
+/// Works out every output before writing any, so that a bad filter leaves no files behind.
 fn extract(input: &Path, specs: &[ImageSpec], as_archive: bool) -> Result<()> {
     let found = carrier::images(&Part::new(input, file::read_or_stdin(input)?))?;
     let name = printable_path(input);
@@ -134,7 +134,8 @@ fn describe<'a>(images: impl IntoIterator<Item = &'a Found>) -> String {
     name_some(images.into_iter().map(|(_, image)| format!("{} {}", image.kind, image.target)))
 }
 
-/// As LLVM names them, in the current folder whatever the image's strings say.
+/// Names an extracted image as LLVM does. The triple and arch are sanitised, so the file stays in the current
+/// folder.
 fn generated_name(input: &Path, image: &Image, index: usize) -> PathBuf {
     let mut name: OsString = input.file_stem().unwrap_or_default().into();
     let (triple, arch) = (name_part(image.entry.value(b"triple")), name_part(image.entry.value(b"arch")));

@@ -32,7 +32,7 @@ impl ReleaseOption {
     }
 }
 
-/// One container for each file, back to back.
+/// Packs each file into a package of its own, and concatenates the packages.
 pub fn pack(specs: &[ImageSpec], release: &ReleaseOption) -> Result<Rope> {
     let mut packages = Rope::default();
     for spec in specs {

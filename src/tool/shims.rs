@@ -1,4 +1,4 @@
-//! `fatlink shims`: a folder of links to our programs, under the names that compilers look for.
+//! `fatlink shims`: a folder of symlinks to fatlink's programs, under the names that compilers look for.
 
 use std::fs::{self, DirBuilder, Metadata, Permissions};
 use std::io::{self, Write};
@@ -46,9 +46,9 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     Ok(0)
 }
 
-/// The folder of our programs, as the user reaches it. A package manager may put links there to a
-/// folder for each version, and remove that at the next upgrade. Compilers pass over a dead shim in
-/// silence, so ours must lead to those links.
+/// The folder that fatlink was started from, without resolving symlinks where possible. A package manager may
+/// fill it with symlinks into a versioned folder that the next upgrade removes. Compilers silently skip a
+/// dangling shim, so the shims must point to those symlinks and not to the versioned folder.
 fn installation() -> Result<PathBuf> {
     let us = env::current_exe().context("cannot find where fatlink is installed")?;
     let real = folder_of(&us);
@@ -57,7 +57,7 @@ fn installation() -> Result<PathBuf> {
         SHIMS.iter().all(|(program, _)| resolved(folder, program) == resolved(real, program))
     };
     let started = env::args_os().next().and_then(|name| which::which(name).ok());
-    // With `..` in it, the path would work only while the folder that we were started in exists.
+    // A path with `..` in it would work only as long as the current working directory exists.
     let is_lasting =
         |path: &PathBuf| path.is_absolute() && !path.components().any(|part| part == Component::ParentDir);
     let reached = started.filter(is_lasting).map(|path| folder_of(&path).components().collect());
@@ -73,8 +73,9 @@ fn fill_chosen_folder(folder: &Path, mut programs: PathBuf, relative: bool) -> R
     fill(&folder, &programs).map(|()| folder)
 }
 
-/// One folder for each installation, which stays the same when that is upgraded in place. It is not
-/// among the caches: builds remember it, and compilers pass over a folder that has gone in silence.
+/// Fills the default shim folder. Each installation has its own, which keeps its name across in-place
+/// upgrades. It is not under the cache folder, because builds record its path and compilers silently ignore a
+/// `-B` folder that has been deleted.
 fn fill_default_folder(programs: &Path) -> Result<PathBuf> {
     let installation = blake3::hash(programs.as_os_str().as_bytes()).to_hex();
     let fill_below = |parent: PathBuf| -> Result<PathBuf> {
@@ -85,7 +86,7 @@ fn fill_default_folder(programs: &Path) -> Result<PathBuf> {
     let configured = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let data =
         configured.or_else(|| Some(env::home_dir()?.join(".local/share"))).context("there is no home folder");
-    // If we failed, a shell would go on with a bare `-B`, and so without us.
+    // Fall back rather than fail: `-B"$(fatlink shims)"` would become a bare `-B`, and build without fatlink.
     data.and_then(|data| fill_below(data.join("fatlink"))).or_else(|error| {
         let shared = format!("/var/tmp/fatlink-{}", geteuid().as_raw());
         report::message("fatlink", "warning", format_args!("{error:#}; using {shared}"));
@@ -93,10 +94,12 @@ fn fill_default_folder(programs: &Path) -> Result<PathBuf> {
     })
 }
 
-/// Whoever can write to the folder, or replace it, chooses the programs that a build runs.
+/// Creates `folder` so that other users cannot write to it or replace it, since that would let them choose
+/// the programs that a build runs.
 fn make_private(folder: &Path) -> Result<()> {
     let ours = geteuid().as_raw();
-    // As under `sudo -E`: what root made in a user's home would lock the user out.
+    // Refuse another user's folder, as under `sudo -E`: a folder that root made there would lock the user
+    // out.
     let nearest = folder.ancestors().find_map(|path| path.metadata().ok());
     let is_open_to_us = |found: Metadata| [0, ours].contains(&found.uid()) || found.mode() & 0o002 != 0;
     ensure!(nearest.is_none_or(is_open_to_us), "it would lie in another user's folder");
@@ -115,7 +118,7 @@ fn make_private(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Makes all the links, or none if something else has one of their names.
+/// Creates all the symlinks, or none if an unrelated file has one of their names.
 fn fill(folder: &Path, programs: &Path) -> Result<()> {
     let mut missing: Vec<(PathBuf, PathBuf)> = Vec::new();
     for (program, names) in SHIMS {
@@ -130,7 +133,7 @@ fn fill(folder: &Path, programs: &Path) -> Result<()> {
             missing.extend((current.as_ref() != Some(&target)).then(|| (link, target.clone())));
         }
     }
-    // By rename, so that builds running meanwhile never miss one.
+    // Install each symlink by rename, so that concurrent builds never find one missing.
     for (link, target) in missing {
         let made = tempfile::Builder::new().make_in(folder, |path| symlink(&target, path));
         made.and_then(|made| Ok(made.persist(&link)?)).with_context(|| cannot_make(&link))?;

@@ -1,4 +1,4 @@
-//! Finds the clang that matches the inputs, and its release, without running it.
+//! Finds the clang that matches the inputs, and works out its release without running it.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -29,7 +29,7 @@ impl Clang {
         Clang { release: by_name().or_else(by_headers), path }
     }
 
-    /// The clang driver that started us, if one did.
+    /// The clang driver that is this process's parent, if any.
     pub fn caller() -> Option<Clang> {
         let parent = parent_program()?;
         let name = parent.file_name()?.to_str()?;
@@ -37,7 +37,7 @@ impl Clang {
         driver.ends_with("clang").then(|| Clang::at(parent.clone()))
     }
 
-    /// The toolkit that the calling clang was given. It passes that on only in some links.
+    /// The `--cuda-path` on the calling clang's command line. Clang forwards it only in some links.
     pub fn callers_cuda_path() -> Option<PathBuf> {
         Clang::caller()?;
         parent_arguments()
@@ -46,7 +46,7 @@ impl Clang {
             .find_map(|arg| Some(os_string(arg.as_bytes().strip_prefix(b"--cuda-path=")?).into()))
     }
 
-    /// The clang that the user chose, with an option or else the variable.
+    /// The clang that the user chose with `--clang-path` or, failing that, `FATLINK_CLANG`.
     pub fn chosen(option: Option<&Path>) -> Result<Option<Clang>> {
         let Some(name) = option.map(Path::to_owned).or_else(|| variable(VARIABLE)) else { return Ok(None) };
         let source = if option.is_some() { "--clang-path" } else { VARIABLE };
@@ -55,7 +55,7 @@ impl Clang {
         Ok(Some(Clang::at(path)))
     }
 
-    /// Finds a clang that can read the bitcode of `producer`, preferring the one that called us.
+    /// Finds a clang new enough to read bitcode from release `producer`, preferring the calling clang.
     pub fn find(option: Option<&Path>, producer: Option<Release>) -> Result<Clang> {
         if let Some(chosen) = Clang::chosen(option)? {
             return Ok(chosen);
@@ -83,7 +83,7 @@ impl Clang {
     }
 }
 
-/// LLVM's own linker wrapper, for the links that we leave to it.
+/// Finds LLVM's `clang-linker-wrapper`, for the links that fatlink hands over to it.
 pub fn llvm_wrapper(option: Option<&Path>) -> Option<PathBuf> {
     let beside_clang = Clang::find(option, None).ok().map(|clang| clang.folder());
     find_in(beside_clang.iter().chain(&folders_in("PATH")), "clang-linker-wrapper")

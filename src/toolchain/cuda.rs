@@ -15,12 +15,12 @@ const VARIABLES: [&str; 4] = ["CUDA_PATH", "CUDA_HOME", "CUDA_ROOT", "CUDAToolki
 #[derive(Clone, Debug)]
 pub struct Toolkit {
     pub root: PathBuf,
-    /// What led us to it.
+    /// How the toolkit was found, for messages.
     pub source: &'static str,
 }
 
 impl Toolkit {
-    /// `runtime` is the libcudart on the link line, which usually lies inside its toolkit.
+    /// Finds the toolkit. `runtime` is the libcudart on the link line, which is usually inside a toolkit.
     pub fn find(option: Option<&Path>, runtime: Option<&Path>) -> Result<Toolkit> {
         let at = |source: &'static str| move |root: &Path| Toolkit { root: root.to_owned(), source };
         if let Some(root) = option {
@@ -32,7 +32,7 @@ impl Toolkit {
         }
         let in_path = find_in(&folders_in("PATH"), "nvlink").and_then(|nvlink| nvlink.canonicalize().ok());
         candidates.extend(in_path.as_deref().and_then(|nvlink| nvlink.ancestors().nth(2)).map(at("PATH")));
-        // It is in ROOT/lib64 or in ROOT/targets/HOST/lib.
+        // libcudart is in ROOT/lib64 or in ROOT/targets/HOST/lib.
         let runtime = runtime.and_then(|library| library.canonicalize().ok());
         for depth in [2, 4] {
             candidates.extend(
@@ -72,7 +72,7 @@ impl Toolkit {
         Ok(path)
     }
 
-    /// Read from a header where there is one, which is quicker than asking a tool.
+    /// The toolkit's major version. Read from a header if possible, which is quicker than running nvlink.
     pub fn major_version(&self) -> Result<u32> {
         let number_after = |text: &[u8], marker: &str| -> Option<u32> {
             let digits = text

@@ -1,4 +1,4 @@
-//! Finds the real host linker, which is never one of our own shims.
+//! Finds the real host linker, skipping fatlink's shims.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -31,8 +31,9 @@ pub struct Linker {
 }
 
 impl Linker {
-    /// `requested` is `--linker-path` or, without one, the name that we were started under.
-    /// `triples` may stand in front of that name, as they do in a cross toolchain.
+    /// Finds the linker that `requested` (`--linker-path`) names or, without it, the one named like
+    /// `invoked_as` (`argv[0]`). Each of `triples` is tried as a prefix of that name, as in a cross
+    /// toolchain.
     pub fn find(requested: Option<&Path>, invoked_as: &Path, triples: &[String]) -> Result<Linker> {
         let named = |name: &Path, source: &str| -> Result<Linker> {
             let path = named_program(name).filter(|path| !is_ours(path));
@@ -47,7 +48,7 @@ impl Linker {
             return named(path, "--linker-path");
         }
 
-        // We stand where the linker of this name should, so look on as the compiler would have.
+        // The compiler found a shim in place of the linker of this name, so continue the compiler's search.
         let own_name = requested.unwrap_or(invoked_as).file_name().unwrap_or_default().as_bytes();
         let name = match own_name.rsplit_once_str("ld.") {
             Some((_, flavor)) if flavor != b"fatlink" => os_string(&[b"ld.", flavor].concat()),
@@ -71,7 +72,7 @@ impl Linker {
         Ok(Linker { path })
     }
 
-    /// Goes by the name that links lead to, since `ld` may be any of them.
+    /// Identifies the linker by its file name after resolving symlinks, since `ld` may be any flavor.
     pub fn flavor(&self) -> Flavor {
         let real = self.path.canonicalize().unwrap_or_else(|_| self.path.clone());
         let name = real.file_name().unwrap_or_default().as_bytes();
@@ -90,7 +91,7 @@ impl Linker {
                     .flat_map(|sub| ["=/lib", "=/usr/lib"].map(|dir| format!("{dir}{sub}").into()))
                     .collect()
             }
-            // They are built into its default script, which it prints when asked.
+            // GNU ld has the folders in its default linker script, which `--verbose` prints.
             Flavor::Bfd => {
                 let mut command = Command::new(&self.path);
                 command.args(emulation.into_iter().flat_map(|name| ["-m", name])).arg("--verbose");

@@ -10,14 +10,14 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-/// The file name of our linker wrapper, to which every shim for a linker leads.
+/// The file name of the linker wrapper, which every linker shim is a symlink to.
 pub const WRAPPER_PROGRAM: &str = "fatlink-ld";
 
 fn is_executable(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
 }
 
-/// Whether `path` leads to this program, or to another installation of it.
+/// Whether `path` resolves to this program, or to the linker wrapper of any fatlink installation.
 fn is_ours(path: &Path) -> bool {
     path.canonicalize()
         .is_ok_and(|real| real.ends_with(WRAPPER_PROGRAM) || env::current_exe().is_ok_and(|us| us == real))
@@ -31,7 +31,7 @@ fn folders_in(name: &str) -> Vec<PathBuf> {
     env::var_os(name).map(|list| env::split_paths(&list).collect()).unwrap_or_default()
 }
 
-/// The first program called `name` in `folders` that is not one of our own shims.
+/// The first program called `name` in `folders` that is not a fatlink shim.
 fn find_in<'a>(folders: impl IntoIterator<Item = &'a PathBuf>, name: impl AsRef<OsStr>) -> Option<PathBuf> {
     folders
         .into_iter()

@@ -48,7 +48,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 
 fn answer(arguments: &Arguments) -> Result<u8> {
     let inventory = arguments.reading.inventory(&arguments.files.paths);
-    // A verdict on the rest could be taken for one on the whole.
+    // Give no verdict if an input is unreadable, since it could be mistaken for a verdict on all the inputs.
     if !inventory.errors.is_empty() {
         return Ok(ERROR);
     }

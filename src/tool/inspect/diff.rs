@@ -32,7 +32,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<u8> {
     let [old, new] = [arguments.old, arguments.new].map(|path| arguments.reading.inventory(&[path]));
-    // What could not be read would pass for lost or gained.
+    // The contents of an unreadable input would be reported as lost or gained.
     if !old.errors.is_empty() || !new.errors.is_empty() {
         return Ok(1);
     }
@@ -60,7 +60,8 @@ fn total_size(inventory: &Inventory) -> u64 {
     inventory.unrelated_size + inventory.files.iter().map(File::size).sum::<u64>()
 }
 
-/// Lost kernels matter most, then gained ones, then changes in registers, then in size.
+/// The sort key for kernels: lost ones matter most, then gained ones, then changes in registers, then in
+/// size.
 fn weight(change: &Change<Kernel>) -> (bool, bool, u64, u64) {
     let distance = |of: fn(&Kernel) -> Option<u64>| {
         let [old, new] = [&change.old, &change.new].map(|side| side.as_ref().and_then(of).unwrap_or(0));
@@ -87,7 +88,7 @@ fn record<T>(change: &Change<T>, describe: impl Fn(&T) -> Value) -> Value {
     json!({ "change": word(change).0, "arch": change.key.arch, "format": change.key.format, "old": old, "new": new })
 }
 
-/// One figure if it stayed the same or only one side has it, and both if it changed.
+/// Formats a value as `old -> new` if it changed, and otherwise as a single number.
 fn transition<T>(change: &Change<T>, of: impl Fn(&T) -> Option<u64>) -> String {
     match [&change.old, &change.new].map(|side| side.as_ref().map(&of)) {
         [Some(old), Some(new)] if old != new => format!("{} -> {}", figure(old), figure(new)),

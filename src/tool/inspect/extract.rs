@@ -50,7 +50,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             output::make_folder(&output)?;
             let written = decode::each(&images, reading.jobs(), |image, data| {
                 let (path, size) = (output.join(file_name(image)), data.len() as u64);
-                // A link that is already there could lead out of the folder.
+                // Refuse an existing symlink, which could point outside the folder.
                 let is_free = path.symlink_metadata().map_or(true, |existing| existing.is_file());
                 ensure!(is_free, "{} is in the way, and is not a plain file", printable_path(&path));
                 Ok((output::prepare(&path, data)?, size))
@@ -64,7 +64,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     Ok(status(&inventory))
 }
 
-/// As in `libfoo.12.sm_90a.cubin`. The number, after the first dot, keeps names apart.
+/// A name such as `libfoo.12.sm_90a.cubin`. The image number, after the first dot, makes it unique.
 fn file_name(image: &Image) -> String {
     let source = name_part(image.origin().name().file_name().unwrap_or_default().as_bytes());
     let stem = source.trim_start_matches(['.', '-']).split('.').next().filter(|stem| !stem.is_empty());

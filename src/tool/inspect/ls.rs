@@ -1,4 +1,4 @@
-//! `fatlink ls`: the images in files, or the kernels in those.
+//! `fatlink ls`: lists the images in files, or the kernels in those images.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -20,7 +20,7 @@ use crate::sys::report;
 use crate::target::Sm;
 
 const SUMMARISE_ABOVE: usize = 1000;
-/// Kernels are printed after this many images, so that their names do not pile up.
+/// Kernels are printed in batches of this many images, to limit the memory that their names take.
 const IMAGES_PER_BATCH: usize = 512;
 
 #[derive(clap::Args)]
@@ -141,7 +141,7 @@ fn write_summary(out: &mut Out, images: &[&Image]) -> io::Result<()> {
     writeln!(out, "{}", paint(FAINT, total))
 }
 
-/// Renders the kernels of each image on the thread that decoded it, and hands them on in order.
+/// Renders each image's kernels on the thread that decoded it, then calls `write` in image order.
 fn for_each_with_kernels<T: Send + Sync>(
     images: &[&Image],
     arguments: &Arguments,

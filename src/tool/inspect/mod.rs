@@ -1,4 +1,4 @@
-//! The commands of `fatlink` that look into files: each parses, calls `inspect`, and prints.
+//! The `fatlink` commands that inspect files. Each parses its arguments, calls `inspect`, and prints.
 
 pub mod check;
 pub mod diff;

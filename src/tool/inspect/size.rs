@@ -51,7 +51,7 @@ struct Record<'a> {
     notes: Vec<String>,
 }
 
-/// Images, and what leaving out the needless ones would save.
+/// A set of images, and the bytes that removing the redundant ones would save.
 #[derive(Serialize)]
 struct Group {
     images: Vec<usize>,
@@ -169,11 +169,11 @@ fn bar(share: f64) -> String {
 }
 
 fn write_page(path: &Path, record: &Record) -> Result<()> {
-    // In `size --html a.so b.so` the page's name is missing, and a.so must not pay for that.
+    // In `size --html a.so b.so` the user forgot the page's name. Don't overwrite a.so.
     let is_binary =
         path.is_file() && file::read(path).is_ok_and(|existing| containers::is_understood(&existing));
     ensure!(!is_binary, "will not replace the binary {} with a page", printable_path(path));
-    // With no `<` in it, no name can end the element that holds the data.
+    // Escape `<`, so that a name in the data cannot close the `<script>` element.
     let data = serde_json::to_string(record)?.replace('<', "\\u003c");
     let page = PAGE.replacen("/*script*/", SCRIPT, 1).replacen("/*data*/", &data, 1);
     output::replace(path, page.into_bytes())

@@ -1,4 +1,4 @@
-//! Standard output for people and for pipes: tables, colour where it is seen, and JSON.
+//! Writing to standard output: tables, colour on a terminal, and JSON.
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, StdoutLock, Write};
@@ -40,17 +40,18 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// A figure that an image may not state.
+/// Formats a number, or `-` if the image does not record it.
 pub fn figure(value: Option<u64>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }
 
-/// Text from an input as a JSON string. What is not UTF-8 is escaped as on a terminal.
+/// Converts text from an input for use in JSON. Invalid UTF-8 is escaped as in messages.
 pub fn json_text(text: &[u8]) -> String {
     str::from_utf8(text).map_or_else(|_| Printable(text).to_string(), str::to_owned)
 }
 
-/// JSON asks only for the control codes below a space to be escaped. Terminals heed more.
+/// A JSON formatter that escapes every character a terminal acts on. JSON itself requires that only below
+/// U+0020.
 struct Escaping;
 
 impl Formatter for Escaping {
@@ -63,7 +64,7 @@ impl Formatter for Escaping {
     }
 }
 
-/// Writes one line. The error is one of I/O, so that a closed pipe is seen as such.
+/// Writes `value` as one line of JSON. Returns an `io::Error`, so that callers can recognise a closed pipe.
 pub fn write_json(out: &mut Out, value: &impl Serialize) -> io::Result<()> {
     value.serialize(&mut Serializer::with_formatter(&mut *out, Escaping))?;
     writeln!(out)

@@ -1,5 +1,5 @@
 // @ts-check
-// Draws the tree of `fatlink size`. The address's fragment is the path to the node on show.
+// Draws the tree of `fatlink size`. The URL fragment is the path to the node being shown.
 "use strict";
 
 /** @typedef {{name: string, stored_size: number, size: number, children?: Tree[]}} Tree */
@@ -89,7 +89,7 @@ const drawMap = (nodes, path) => {
     const node = nodes[index];
     const tile = addTile(map, "a", node, box);
     link(tile, node, [...path, index]);
-    // Rows in brackets are what is left over, and stay grey.
+    // Names in brackets are catch-all rows, such as host code and padding, and stay grey.
     tile.style.background = node.name.startsWith("[") ? "#c6cad0" : `oklch(78% 0.1 ${250 + index * 137.5})`;
     const inside = { x: 3, y: LABEL_HEIGHT, width: box.width - 6, height: box.height - LABEL_HEIGHT - 3 };
     const children = node.children ?? [];
@@ -123,7 +123,7 @@ const draw = () => {
     for (const text of [bytes(child.stored_size), share, bytes(child.size)]) add(row, "td", text);
     link(add(add(row, "td"), child.children ? "a" : "span", child.name), child, [...path, index]);
   });
-  // After the table, which may bring a scroll bar and so narrow the map.
+  // Draw the map after the table, which may add a scroll bar and so narrow the map.
   drawMap(children, path);
 };
 
