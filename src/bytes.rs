@@ -113,6 +113,11 @@ impl Rope {
         self.pieces.iter().try_for_each(|piece| piece.write_to(out))
     }
 
+    /// The contents in one piece. They are copied only if there are several.
+    pub fn to_bytes(&self) -> Bytes {
+        if let [only] = &self.pieces[..] { only.clone() } else { self.to_vec().into() }
+    }
+
     pub fn to_vec(&self) -> Vec<u8> {
         let pieces: Vec<&[u8]> = self.pieces.iter().map(Deref::deref).collect();
         pieces.concat()

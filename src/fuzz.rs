@@ -10,8 +10,6 @@ use std::path::Path;
 use anyhow::Result;
 use bstr::ByteSlice;
 
-use crate::args::linker::LinkLine;
-use crate::args::wrapper::Options;
 use crate::bytes::Bytes;
 use crate::format::bitcode::Bitcode;
 use crate::format::demangle::demangle;
@@ -20,10 +18,12 @@ use crate::format::{
     amdgpu, archive, bundle, cubin, fatbin, host_references, package, ptx, response, script, symbols,
 };
 use crate::input::part::Part;
-use crate::input::scan::Offload;
 use crate::inspect::inventory::{File, Inventory};
 use crate::inspect::size::Dimension;
 use crate::inspect::{check, prune, size};
+use crate::link::args::linker::LinkLine;
+use crate::link::args::wrapper;
+use crate::link::load;
 use crate::sys::parallel::JobLimit;
 use crate::tool::embed;
 
@@ -129,7 +129,7 @@ fn read_response_file(data: &Bytes) -> Result<()> {
     let words: Vec<Vec<u8>> = response::split(data)?.collect();
     assert!(response::split(&response::join(words.iter().map(Vec::as_slice))).unwrap().eq(words.clone()));
     let args: Vec<OsString> = words.into_iter().map(OsString::from_vec).collect();
-    LinkLine::parse(Options::extract(&args, |_| true)?.1);
+    LinkLine::parse(wrapper::extract(&args, |_| true)?.1);
     Ok(())
 }
 
@@ -167,7 +167,7 @@ fn inspect_file(data: &Bytes) -> Result<()> {
     if data.contains_str(archive::THIN_MAGIC) {
         return Ok(());
     }
-    let scanned = Offload::scan(data).and_then(|offload| offload.entry_names(data).map(drop));
+    let scanned = load::scan(&Part::new(Path::new("input"), data.clone()).into()).entry_names().map(drop);
     drop(host_references::patterns(data));
     let file = File::of_known_kind(Part::new(Path::new("input"), data.clone()), true)?;
     let inventory = Inventory { files: vec![file], ..Inventory::default() };

@@ -21,7 +21,7 @@
 
 #![warn(missing_docs)]
 
-// A module imports only from those declared above it; `tests/suite/layers.rs` holds us to that.
+// A module imports only from those declared above it; `tests/suite/layers.rs` checks that.
 mod bytes;
 mod origin;
 
@@ -31,20 +31,12 @@ mod format;
 
 mod sys;
 
-mod args;
-mod cache;
-
-mod toolchain;
-
 mod input;
+mod jobs;
 mod register;
 
-mod select;
-
-mod plan;
-
-mod execute;
 mod inspect;
+mod link;
 
 mod library;
 mod tool;

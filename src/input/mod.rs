@@ -1,13 +1,9 @@
-//! Opens inputs and finds the device code in them: `part` leads from a file to its members, and
-//! `carrier` and `containers` from those to images.
+//! The one walk from a file down to its device images, for the linker, the packager and the inspector.
+//!
+//! `part` leads from a file to its archive members, `walk` from a member to its containers, and `image`
+//! from a container to its images.
 
-pub mod carrier;
-pub mod containers;
-pub mod host;
 pub mod image;
-pub mod inputs;
-pub mod load;
 pub mod part;
-pub mod request;
-pub mod scan;
-pub mod search;
+pub mod symbols;
+pub mod walk;

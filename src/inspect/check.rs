@@ -4,14 +4,14 @@ use anyhow::{Context, Result};
 use bstr::ByteSlice;
 
 use super::decode;
-use super::gpu::{Choice, Gpu};
+use super::gpu::{Choice, Gpu, Readiness};
 use super::host_entries::{self, HostEntry};
-use super::image::Image;
 use super::inventory::{Inventory, Member};
 use crate::format::{cuda_records, elf};
+use crate::input::image::DeviceImage;
 use crate::origin::Origin;
 use crate::sys::parallel::JobLimit;
-use crate::target::{Family, Form, OffloadKind};
+use crate::target::{Family, OffloadKind};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
@@ -52,7 +52,7 @@ impl Report<'_> {
 /// Checks `inventory` against `gpu`. If the code depends on an AMD feature that `gpu` leaves unspecified,
 /// returns a report for each setting, unless all of them run natively.
 pub fn check<'a>(inventory: &'a Inventory, gpu: &Gpu) -> Result<Vec<Report<'a>>> {
-    let images: Vec<&Image> = inventory.images().collect();
+    let images: Vec<&DeviceImage> = inventory.images().collect();
     let settings = gpu.settings(images.iter().copied());
     let mut reports: Vec<Report> =
         settings.into_iter().map(|gpu| check_one(inventory, gpu)).collect::<Result<_>>()?;
@@ -72,17 +72,17 @@ fn check_one(inventory: &Inventory, gpu: Gpu) -> Result<Report<'_>> {
         for choice in choices {
             let is_relinked =
                 choice.first().holder.offset().is_some_and(|offset| relinkable.contains(&offset));
-            let form = choice.form_for(&report.gpu);
-            if form.is_none() && choice.holds_nothing() {
+            let readiness = choice.readiness_for(&report.gpu);
+            if readiness.is_none() && choice.holds_nothing() {
                 continue;
             }
-            let kernels = match form {
+            let kernels = match readiness {
                 Some(_) => choice.kernels_beyond(&choice.used_by(&report.gpu))?,
                 None => Vec::new(),
             };
-            match form.filter(|_| kernels.is_empty()) {
-                Some(Form::Machine) => report.native += 1,
-                form if form.is_some() || (is_relinked && kernels.is_empty()) => {
+            match readiness.filter(|_| kernels.is_empty()) {
+                Some(Readiness::Native) => report.native += 1,
+                readiness if readiness.is_some() || (is_relinked && kernels.is_empty()) => {
                     report.jit.push(Gap { choice, kernels })
                 }
                 _ => report.lacking.push(Gap { choice, kernels }),
@@ -107,8 +107,10 @@ fn check_one(inventory: &Inventory, gpu: Gpu) -> Result<Report<'_>> {
 /// The offsets of the containers that the driver can replace by relinking. nvcc's device link produces no
 /// PTX, but leaves its inputs in the program, and the driver links them again for a GPU that has no code.
 fn relinkable(member: &Member, leftovers: &[Choice], gpu: &Gpu) -> Result<Vec<u64>> {
-    let is_usable = |choice: &Choice| choice.first().is_packaged() || choice.form_for(gpu).is_some();
-    if leftovers.iter().all(|choice| choice.first().is_packaged()) || !leftovers.iter().all(is_usable) {
+    let is_usable =
+        |choice: &Choice| choice.first().packaged().is_some() || choice.readiness_for(gpu).is_some();
+    if leftovers.iter().all(|choice| choice.first().packaged().is_some()) || !leftovers.iter().all(is_usable)
+    {
         return Ok(Vec::new());
     }
     // Clang's objects leave no relocatable code in the program, so the driver's link would lack their
@@ -137,7 +139,7 @@ pub fn orphans(inventory: &Inventory, jobs: JobLimit) -> Result<Vec<Orphans<'_>>
         entries.dedup_by_key(|entry| (entry.kind, entry.name));
         for entries in entries.chunk_by(|a, b| a.kind == b.kind) {
             let kind = entries[0].kind;
-            let loaded: Vec<&Image> =
+            let loaded: Vec<&DeviceImage> =
                 images.iter().filter(|image| image.kind == kind && !image.is_relocatable).collect();
             if !is_backed(entries, &loaded, jobs)? {
                 let names = entries.iter().map(|entry| entry.name).collect();
@@ -151,7 +153,7 @@ pub fn orphans(inventory: &Inventory, jobs: JobLimit) -> Result<Vec<Orphans<'_>>
 /// Whether the `loaded` images hold the code for `entries`. CUDA and HIP objects may carry finished images of
 /// their own, so the presence of an image proves nothing. A plain linker drops all the relocatable code, so
 /// looking for a few of the names is enough.
-fn is_backed(entries: &[HostEntry], loaded: &[&Image], jobs: JobLimit) -> Result<bool> {
+fn is_backed(entries: &[HostEntry], loaded: &[&DeviceImage], jobs: JobLimit) -> Result<bool> {
     const SAMPLE: usize = 8;
     if entries[0].kind == OffloadKind::OpenMp {
         return Ok(!loaded.is_empty());

@@ -4,42 +4,38 @@ use anyhow::{Context, Result};
 use rustc_hash::FxHashSet;
 
 use super::host_entries;
-use super::image::{Image, ImageFormat};
 use crate::bytes::Bytes;
 use crate::format::kernel::Kernel;
 use crate::format::stored::Method;
 use crate::format::{Format, amdgpu, cubin, ptx, symbols};
+use crate::input::image::{DeviceImage, ImageFormat};
 use crate::sys::parallel::{self, JobLimit};
 use crate::sys::progress::Progress;
 
 /// Calls `work` on each decompressed image, and returns the results in the order of `images`.
 pub fn each<T: Send + Sync>(
-    images: &[&Image],
+    images: &[&DeviceImage],
     jobs: JobLimit,
-    work: impl Fn(&Image, Bytes) -> Result<T> + Sync,
+    work: impl Fn(&DeviceImage, Bytes) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
-    let streams: Vec<&[&Image]> = images.chunk_by(|a, b| a.shares_stream_with(b)).collect();
-    let stored = |images: &[&Image]| images.iter().map(|image| image.stored_size).sum::<u64>();
+    let streams: Vec<&[&DeviceImage]> = images.chunk_by(|a, b| a.shares_stream_with(b)).collect();
+    let stored = |images: &[&DeviceImage]| images.iter().map(|image| image.stored_size).sum::<u64>();
     let progress = Progress::new("Decoding", stored(images));
-    let run = |stream: &&[&Image]| -> Result<Vec<T>> {
+    let run = |stream: &&[&DeviceImage]| -> Result<Vec<T>> {
         let mut bundle: Option<Bytes> = None;
-        let one = |image: &&Image| {
+        let one = |image: &&DeviceImage| {
             let result = image.read(&mut bundle).and_then(|data| work(image, data));
             progress.advance(image.stored_size);
             result.with_context(|| image.to_string())
         };
         stream.iter().map(one).collect()
     };
-    let mut results: Vec<T> = Vec::with_capacity(images.len());
-    let size = |stream: &&[&Image]| stored(stream) as usize;
-    for result in parallel::run_jobs(&streams, jobs, size, run, Result::is_err).into_iter().flatten() {
-        results.extend(result?);
-    }
-    Ok(results)
+    let size = |stream: &&[&DeviceImage]| stored(stream) as usize;
+    Ok(parallel::try_map(&streams, jobs, size, run)?.into_iter().flatten().collect())
 }
 
 /// The kernels of an image, by name.
-pub fn kernels(image: &Image, data: &[u8]) -> Result<Vec<Kernel>> {
+pub fn kernels(image: &DeviceImage, data: &[u8]) -> Result<Vec<Kernel>> {
     let mut kernels = match image.format {
         _ if image.method == Method::Opaque => Vec::new(),
         ImageFormat::Known(Format::Cubin) => cubin::kernels(data)?,
@@ -53,7 +49,7 @@ pub fn kernels(image: &Image, data: &[u8]) -> Result<Vec<Kernel>> {
 }
 
 /// The symbol tables of bitcode and CPU code do not mark kernels, but the host's entries do.
-fn named_by_host(image: &Image, data: &[u8]) -> Result<Vec<Kernel>> {
+fn named_by_host(image: &DeviceImage, data: &[u8]) -> Result<Vec<Kernel>> {
     let entries = host_entries::read(&image.holder.part.data)?;
     let launched: FxHashSet<&[u8]> =
         entries.iter().filter(|entry| entry.is_kernel).map(|entry| entry.name).collect();

@@ -6,9 +6,9 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::decode;
-use super::image::Image;
 use super::inventory::Inventory;
 use crate::format::kernel::Kernel;
+use crate::input::image::DeviceImage;
 use crate::sys::parallel::JobLimit;
 
 /// An architecture and a format, so that PTX and machine code for the same GPU are compared separately.
@@ -74,7 +74,7 @@ fn pair_up<'a, K: Ord, V>(
 }
 
 fn summarise(inventory: &Inventory, jobs: JobLimit) -> Result<BTreeMap<Key, Side>> {
-    let images: Vec<&Image> = inventory.images().collect();
+    let images: Vec<&DeviceImage> = inventory.images().collect();
     let kernels = decode::each(&images, jobs, |image, data| decode::kernels(image, &data))?;
     let mut sides: BTreeMap<Key, Side> = BTreeMap::new();
     for (image, kernels) in images.into_iter().zip(kernels) {

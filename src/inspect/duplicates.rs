@@ -6,11 +6,11 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::decode;
-use super::image::Image;
+use crate::input::image::DeviceImage;
 use crate::sys::parallel::JobLimit;
 
 /// Images with the same bytes once decompressed, in the order of the inputs.
-pub struct Copies<'a>(pub Vec<&'a Image>);
+pub struct Copies<'a>(pub Vec<&'a DeviceImage>);
 
 impl Copies<'_> {
     /// The stored size of all copies but the first.
@@ -20,15 +20,15 @@ impl Copies<'_> {
 }
 
 /// Finds duplicate images, the most wasteful first. Only images with the same size as another are decoded.
-pub fn find<'a>(images: &[&'a Image], jobs: JobLimit) -> Result<Vec<Copies<'a>>> {
+pub fn find<'a>(images: &[&'a DeviceImage], jobs: JobLimit) -> Result<Vec<Copies<'a>>> {
     let mut of_size: FxHashMap<u64, usize> = FxHashMap::default();
     for image in images {
         *of_size.entry(image.size).or_default() += 1;
     }
-    let suspects: Vec<&Image> =
+    let suspects: Vec<&DeviceImage> =
         images.iter().copied().filter(|image| image.size > 0 && of_size[&image.size] > 1).collect();
     let digests = decode::each(&suspects, jobs, |_, data| Ok(blake3::hash(&data)))?;
-    let mut by_digest: FxHashMap<blake3::Hash, Vec<&Image>> = FxHashMap::default();
+    let mut by_digest: FxHashMap<blake3::Hash, Vec<&DeviceImage>> = FxHashMap::default();
     for (image, digest) in suspects.into_iter().zip(digests) {
         by_digest.entry(digest).or_default().push(image);
     }

@@ -4,10 +4,10 @@ use anyhow::Result;
 use bstr::ByteSlice;
 
 use super::decode;
-use super::image::{Image, ImageFormat};
 use super::inventory::Inventory;
 use crate::format::demangle::demangle;
 use crate::format::kernel::Kernel;
+use crate::input::image::{DeviceImage, ImageFormat};
 use crate::sys::parallel::JobLimit;
 use crate::target::{OffloadKind, split_target_id};
 
@@ -51,8 +51,9 @@ fn passes<T>(wanted: &[T], matches: impl Fn(&T) -> bool) -> bool {
 }
 
 impl Filter {
-    pub fn select<'a>(&self, inventory: &'a Inventory, jobs: JobLimit) -> Result<Vec<&'a Image>> {
-        let images: Vec<&Image> = inventory.images().filter(|image| self.passes_by_header(image)).collect();
+    pub fn select<'a>(&self, inventory: &'a Inventory, jobs: JobLimit) -> Result<Vec<&'a DeviceImage>> {
+        let images: Vec<&DeviceImage> =
+            inventory.images().filter(|image| self.passes_by_header(image)).collect();
         if self.kernel.is_empty() {
             return Ok(images);
         }
@@ -60,7 +61,7 @@ impl Filter {
         Ok(images.into_iter().zip(passed).filter_map(|(image, passed)| passed.then_some(image)).collect())
     }
 
-    pub fn kernels(&self, image: &Image, data: &[u8]) -> Result<Vec<Kernel>> {
+    pub fn kernels(&self, image: &DeviceImage, data: &[u8]) -> Result<Vec<Kernel>> {
         let mut kernels = decode::kernels(image, data)?;
         kernels.retain(|Kernel { name, .. }| {
             passes(&self.kernel, |text| name.contains_str(text) || demangle(name).contains(text))
@@ -68,7 +69,7 @@ impl Filter {
         Ok(kernels)
     }
 
-    fn passes_by_header(&self, image: &Image) -> bool {
+    fn passes_by_header(&self, image: &DeviceImage) -> bool {
         let (processor, _) = split_target_id(&image.target.arch);
         passes(&self.arch, |arch| arch == processor || *arch == image.target.to_string())
             && passes(&self.format, |format| *format == image.format.to_string())

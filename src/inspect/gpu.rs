@@ -7,16 +7,16 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::image::{Image, ImageFormat};
 use super::inventory::Member;
 use super::{decode, host_entries};
 use crate::format::stored::Method;
 use crate::format::symbols::{self, State};
 use crate::format::{Format, amdgpu, cubin, cuda_records, elf};
-use crate::input::containers::Contents;
+use crate::input::image::{DeviceImage, ImageFormat};
+use crate::input::walk::Contents;
 use crate::origin::Printable;
 use crate::sys::parallel::JobLimit;
-use crate::target::{Form, OffloadKind, Sm, Target, split_target_id};
+use crate::target::{Consumer, Form, OffloadKind, Sm, Target, split_target_id};
 
 const AMD_FEATURES: [&str; 2] = ["sramecc", "xnack"];
 
@@ -51,21 +51,45 @@ impl Display for Gpu {
     }
 }
 
+/// Whether code is ready to run. `Native` sorts first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Readiness {
+    /// Machine code, or what the device link will turn into machine code.
+    Native,
+    /// The driver compiles it when the program starts.
+    Jit,
+}
+
+impl Readiness {
+    /// `None` if no GPU is known to make use of the image.
+    pub fn of(image: &DeviceImage) -> Option<Readiness> {
+        // nvcc leaves its PTX in the program, so that is for the driver too.
+        let awaits_link =
+            image.is_relocatable && (image.form() == Form::Bitcode || image.packaged().is_some());
+        match image.format {
+            ImageFormat::Numbered(_) | ImageFormat::Known(Format::Unknown) => None,
+            ImageFormat::LtoIr if elf::is_linked(&image.holder.part.data) => None,
+            ImageFormat::Known(Format::Spirv) => Some(Readiness::Jit),
+            _ if image.form() == Form::Machine || awaits_link => Some(Readiness::Native),
+            _ => Some(Readiness::Jit),
+        }
+    }
+}
+
 impl Gpu {
-    /// If the image runs on this GPU: its form, and how many steps older than the GPU its target is.
-    pub fn fit(&self, image: &Image) -> Option<(Form, u32)> {
-        let form = image.form()?;
-        Some((form, image.target.runs_on(form, &self.0)?))
+    /// If the image runs on this GPU: how ready it is, and its distance from the GPU.
+    pub fn fit(&self, image: &DeviceImage) -> Option<(Readiness, u32)> {
+        Some((Readiness::of(image)?, image.fit(&self.0, Consumer::Gpu)?))
     }
 
     /// Expands this GPU into every on/off combination of the AMD features that its name leaves unspecified
     /// and that one of its images depends on.
-    pub fn settings<'a>(&self, images: impl Iterator<Item = &'a Image> + Clone) -> Vec<Gpu> {
+    pub fn settings<'a>(&self, images: impl Iterator<Item = &'a DeviceImage> + Clone) -> Vec<Gpu> {
         let with =
             |gpu: &Gpu, features: &str| Gpu(Target { arch: format!("{gpu}{features}"), ..gpu.0.clone() });
         let mut settings: Vec<Gpu> = vec![self.clone()];
         for feature in AMD_FEATURES.into_iter().filter(|feature| !self.0.arch.contains(feature)) {
-            let depends = |image: &Image| {
+            let depends = |image: &DeviceImage| {
                 let (_, needed) = split_target_id(&image.target.arch);
                 needed.contains(feature) && with(self, needed).fit(image).is_some()
             };
@@ -80,15 +104,15 @@ impl Gpu {
 
 /// The same code, built for several targets. A GPU needs one of the images.
 pub struct Choice<'a> {
-    pub images: Vec<&'a Image>,
+    pub images: Vec<&'a DeviceImage>,
 }
 
 impl<'a> Choice<'a> {
     pub fn all_in(member: &'a Member) -> Vec<Choice<'a>> {
-        let is_section =
-            |image: &Image| matches!(image.holder.container.contents, Contents::BundleSection(_));
-        let together =
-            |a: &Image, b: &Image| Arc::ptr_eq(&a.holder, &b.holder) || (is_section(a) && is_section(b));
+        let is_section = |image: &DeviceImage| matches!(image.holder.contents, Contents::BundleSection(_));
+        let together = |a: &DeviceImage, b: &DeviceImage| {
+            Arc::ptr_eq(&a.holder, &b.holder) || (is_section(a) && is_section(b))
+        };
         let mut choices: Vec<Choice> = Vec::new();
         for images in member.images.chunk_by(together) {
             let mut kinds: Vec<OffloadKind> = images.iter().map(|image| image.kind).collect();
@@ -100,27 +124,28 @@ impl<'a> Choice<'a> {
         choices
     }
 
-    pub fn first(&self) -> &'a Image {
+    pub fn first(&self) -> &'a DeviceImage {
         self.images[0]
     }
 
-    /// The best form of code that these images offer `gpu`: machine code, or else portable code.
-    pub fn form_for(&self, gpu: &Gpu) -> Option<Form> {
-        self.images.iter().filter_map(|image| gpu.fit(image)).map(|(form, _)| form).min()
+    /// How ready the best of these images is for `gpu`.
+    pub fn readiness_for(&self, gpu: &Gpu) -> Option<Readiness> {
+        self.images.iter().filter_map(|image| gpu.fit(image)).map(|(readiness, _)| readiness).min()
     }
 
     /// The images that `gpu` would use. A link uses every image that fits; a runtime loads only the closest.
-    pub fn used_by(&self, gpu: &Gpu) -> Vec<&'a Image> {
+    pub fn used_by(&self, gpu: &Gpu) -> Vec<&'a DeviceImage> {
         let closest = self.images.iter().filter_map(|image| gpu.fit(image)).min();
-        let is_used =
-            |image: &&Image| gpu.fit(image).is_some_and(|fit| image.is_relocatable || Some(fit) == closest);
+        let is_used = |image: &&DeviceImage| {
+            gpu.fit(image).is_some_and(|fit| image.is_relocatable || Some(fit) == closest)
+        };
         self.images.iter().copied().filter(is_used).collect()
     }
 
     /// Whether all the images are empty cubins. nvcc adds such a container to every program, even when its
     /// device link had nothing to link.
     pub fn holds_nothing(&self) -> bool {
-        let is_empty = |image: &&Image| {
+        let is_empty = |image: &&DeviceImage| {
             let defines_nothing = |data: &[u8]| {
                 symbols::read(data)
                     .is_ok_and(|symbols| symbols.iter().all(|symbol| symbol.state != State::Defined))
@@ -134,7 +159,7 @@ impl<'a> Choice<'a> {
 
     /// The kernels that the host can launch and that these images have, but those in `subset` lack. Such gaps
     /// come from linking objects built for different GPUs, in a final link or with `ld -r`.
-    pub fn kernels_beyond(&self, subset: &[&Image]) -> Result<Vec<Vec<u8>>> {
+    pub fn kernels_beyond(&self, subset: &[&DeviceImage]) -> Result<Vec<Vec<u8>>> {
         let part = &self.first().holder.part;
         let entries = host_entries::read(&part.data).with_context(|| part.origin.to_string())?;
         let is_linked_by_hooks = || {
@@ -171,8 +196,8 @@ impl<'a> Choice<'a> {
     pub fn targets(&self) -> Vec<String> {
         let mut names: Vec<String> = Vec::new();
         for image in &self.images {
-            let name = match image.form() {
-                Some(Form::Machine) => image.target.to_string(),
+            let name = match Readiness::of(image) {
+                Some(Readiness::Native) => image.target.to_string(),
                 _ => format!("{} {}", image.target, image.format),
             };
             if !names.contains(&name) {

@@ -9,11 +9,10 @@ use anyhow::{Context, Error, Result, anyhow, ensure};
 use rustc_hash::FxHashSet;
 use walkdir::{DirEntry, WalkDir};
 
-use super::image::{Holder, Image};
 use crate::format::{Format, entries};
-use crate::input::carrier::Carrier;
-use crate::input::containers;
+use crate::input::image::{self, DeviceImage};
 use crate::input::part::Part;
+use crate::input::walk::{self, Carrier, Holder, Scope};
 use crate::origin::printable_path;
 use crate::sys::progress::Progress;
 use crate::sys::{changes, file};
@@ -22,7 +21,7 @@ use crate::sys::{changes, file};
 pub struct Member {
     pub part: Arc<Part>,
     pub holders: Vec<Arc<Holder>>,
-    pub images: Vec<Image>,
+    pub images: Vec<DeviceImage>,
 }
 
 pub struct File {
@@ -42,13 +41,8 @@ pub struct Inventory {
 impl Member {
     fn read(part: Part, search: bool) -> Result<Member> {
         let part = Arc::new(part);
-        let mut member = Member { part: Arc::clone(&part), holders: Vec::new(), images: Vec::new() };
-        for container in containers::read(&part.data, search)? {
-            let holder = Arc::new(Holder { part: Arc::clone(&part), container });
-            member.images.extend(Image::all_in(&holder)?);
-            member.holders.push(holder);
-        }
-        Ok(member)
+        let holders = walk::holders(&part, if search { Scope::Hidden } else { Scope::All })?;
+        Ok(Member { images: image::images_in(&holders)?, part, holders })
     }
 
     /// Whether this has device images or offload entries. Entries count even if their device code is missing.
@@ -86,7 +80,7 @@ impl File {
         let mut file = File::read(part, search)?;
         number_images(std::slice::from_mut(&mut file));
         ensure!(
-            containers::is_understood(&file.part.data) || file.members.iter().any(Member::is_related),
+            walk::is_understood(&file.part.data) || file.members.iter().any(Member::is_related),
             "{}: not an object, program, library, archive, bitcode file, container or image",
             file.part.origin
         );
@@ -122,7 +116,7 @@ impl Inventory {
         self.files.iter().flat_map(|file| &file.members)
     }
 
-    pub fn images(&self) -> impl Iterator<Item = &Image> {
+    pub fn images(&self) -> impl Iterator<Item = &DeviceImage> {
         self.members().flat_map(|member| &member.images)
     }
 

@@ -9,7 +9,6 @@ mod duplicates;
 pub mod filter;
 pub mod gpu;
 mod host_entries;
-pub mod image;
 pub mod inventory;
 pub mod prune;
 pub mod size;

@@ -6,17 +6,17 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashSet;
 
-use super::gpu::{Choice, Gpu};
-use super::image::{Holder, Image, ImageFormat};
+use super::gpu::{Choice, Gpu, Readiness};
 use super::inventory::{File, Member};
 use crate::bytes::{Bytes, Rope};
 use crate::format::archive::{self, NewMember};
 use crate::format::demangle::demangle;
 use crate::format::elf::{self, Editor, Move};
 use crate::format::{Format, bundle, fatbin, package, symbols};
-use crate::input::containers::Contents;
+use crate::input::image::{DeviceImage, ImageFormat};
+use crate::input::walk::{Contents, Holder};
 use crate::origin::{Printable, name_some};
-use crate::target::{Family, Form, Target};
+use crate::target::{Family, Target};
 
 pub struct Request<'a> {
     pub gpus: &'a [Gpu],
@@ -35,7 +35,7 @@ pub struct Pruned {
 
 pub fn prune(file: &File, request: &Request) -> Result<Pruned> {
     let mut pruned = Pruned::default();
-    let mut unneeded: Vec<Vec<&Image>> = file
+    let mut unneeded: Vec<Vec<&DeviceImage>> = file
         .members
         .iter()
         .map(|member| choose(member, request, &mut pruned.warnings))
@@ -56,16 +56,20 @@ pub fn prune(file: &File, request: &Request) -> Result<Pruned> {
 }
 
 /// Chooses the images of `member` to drop.
-fn choose<'a>(member: &'a Member, request: &Request, warnings: &mut Vec<String>) -> Result<Vec<&'a Image>> {
+fn choose<'a>(
+    member: &'a Member,
+    request: &Request,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<&'a DeviceImage>> {
     let origin = &member.part.origin;
     ensure!(
         Format::of(&member.part.data) != Format::Elf || !elf::is_linked(&member.part.data),
         "{origin}: cannot prune a program or a shared library, whose addresses are fixed; \
          prune the objects and archives that it is linked from"
     );
-    let mut dropped: Vec<&Image> = Vec::new();
+    let mut dropped: Vec<&DeviceImage> = Vec::new();
     for choice in Choice::all_in(member) {
-        let mut needed: Vec<&Image> = Vec::new();
+        let mut needed: Vec<&DeviceImage> = Vec::new();
         let mut unserved: Vec<&Gpu> = Vec::new();
         for gpu in request.gpus {
             let before = needed.len();
@@ -75,8 +79,9 @@ fn choose<'a>(member: &'a Member, request: &Request, warnings: &mut Vec<String>)
             unserved.extend((needed.len() == before).then_some(gpu));
         }
         // Never drop CPU code, or images of unknown kinds.
-        let is_for_gpu = |image: &Image| {
-            image.form().is_some() && matches!(image.target.family(), Some(Family::Nvidia | Family::Amd))
+        let is_for_gpu = |image: &DeviceImage| {
+            Readiness::of(image).is_some()
+                && matches!(image.target.family(), Some(Family::Nvidia | Family::Amd))
         };
         if !choice.images.iter().any(|image| is_for_gpu(image))
             || (!unserved.is_empty() && choice.holds_nothing())
@@ -103,10 +108,10 @@ fn choose<'a>(member: &'a Member, request: &Request, warnings: &mut Vec<String>)
             );
             warnings.push(complaint);
         }
-        let is_needed = |image: &Image| needed.iter().any(|&other| std::ptr::eq(image, other));
+        let is_needed = |image: &DeviceImage| needed.iter().any(|&other| std::ptr::eq(image, other));
         let unneeded = choice.images.iter().filter(|image| is_for_gpu(image) && !is_needed(image));
         match choice.first() {
-            image if image.is_packaged() && !image.is_relocatable => {
+            image if image.packaged().is_some() && !image.is_relocatable => {
                 warnings
                     .push(format!("{origin}: keeping all of its OpenMP images, which are already linked"));
             }
@@ -118,9 +123,11 @@ fn choose<'a>(member: &'a Member, request: &Request, warnings: &mut Vec<String>)
 
 /// Removes from `unneeded` the link inputs whose target another member keeps. A link makes an image for every
 /// target that any input names, and the kept code may call functions in the other members.
-fn spare_linked_targets(file: &File, unneeded: &mut [Vec<&Image>]) {
-    let is_link_input =
-        |image: &Image| image.is_packaged() || (image.is_relocatable && image.form() == Some(Form::Machine));
+fn spare_linked_targets(file: &File, unneeded: &mut [Vec<&DeviceImage>]) {
+    let is_link_input = |image: &DeviceImage| {
+        image.packaged().is_some()
+            || (image.is_relocatable && Readiness::of(image) == Some(Readiness::Native))
+    };
     let going: FxHashSet<usize> = unneeded.iter().flatten().map(|image| image.number).collect();
     let images = file.members.iter().flat_map(|member| &member.images);
     let staying = images.filter(|image| is_link_input(image) && !going.contains(&image.number));
@@ -132,28 +139,32 @@ fn spare_linked_targets(file: &File, unneeded: &mut [Vec<&Image>]) {
 
 /// The images that `gpu` needs: the closest fit in each format, with portable code only if no machine code
 /// fits.
-fn needed_by<'a>(gpu: &Gpu, choice: &Choice<'a>, keep_ptx: bool) -> Vec<&'a Image> {
-    let has_machine_code = choice.form_for(gpu) == Some(Form::Machine);
+fn needed_by<'a>(gpu: &Gpu, choice: &Choice<'a>, keep_ptx: bool) -> Vec<&'a DeviceImage> {
+    let has_machine_code = choice.readiness_for(gpu) == Some(Readiness::Native);
     let fits = choice.images.iter().filter_map(|&image| {
-        let (form, distance) = gpu.fit(image)?;
+        let (readiness, distance) = gpu.fit(image)?;
         // Cubins cannot replace LTO IR or tile kernels.
         let has_stand_in = !matches!(image.format, ImageFormat::LtoIr | ImageFormat::TileIr);
-        let is_spare = form == Form::Portable && has_machine_code && has_stand_in && !keep_ptx;
+        let is_spare = readiness == Readiness::Jit && has_machine_code && has_stand_in && !keep_ptx;
         (!is_spare).then_some((distance, image))
     });
-    let fits: Vec<(u32, &Image)> = fits.collect();
-    let is_outdone = |&(distance, image): &(u32, &Image)| {
-        let closer = fits.iter().filter(|(near, other)| *near < distance && other.format == image.format);
-        let closer: Vec<&Image> = closer.map(|&(_, other)| other).collect();
-        !closer.is_empty() && (!image.is_packaged() || defines_nothing_beyond(image, &closer))
+    let fits: Vec<(u32, &DeviceImage)> = fits.collect();
+    let is_outdone = |&(distance, image): &(u32, &DeviceImage)| {
+        // A link assembles packaged PTX only if the object has nothing closer.
+        let is_rival = |other: &DeviceImage| {
+            other.format == image.format || (image.is(Format::Ptx) && image.packaged().is_some())
+        };
+        let closer = fits.iter().filter(|(near, other)| *near < distance && is_rival(other));
+        let closer: Vec<&DeviceImage> = closer.map(|&(_, other)| other).collect();
+        !closer.is_empty() && (image.packaged().is_none() || defines_nothing_beyond(image, &closer))
     };
     fits.iter().filter(|fit| !is_outdone(fit)).map(|&(_, image)| image).collect()
 }
 
 /// Whether `others` define every symbol that `image` defines. `ld -r` concatenates the packages of several
 /// source files, so an image that fits less closely may hold different code.
-fn defines_nothing_beyond(image: &Image, others: &[&Image]) -> bool {
-    let definitions = |image: &Image| -> Option<FxHashSet<Vec<u8>>> {
+fn defines_nothing_beyond(image: &DeviceImage, others: &[&DeviceImage]) -> bool {
+    let definitions = |image: &DeviceImage| -> Option<FxHashSet<Vec<u8>>> {
         let data = image.read(&mut None).ok()?;
         let defined = symbols::read(&data).ok()?.into_iter().filter(symbols::Symbol::is_definition);
         // A HIP file is compiled once for each GPU, and each compilation may get a different ID symbol.
@@ -165,7 +176,7 @@ fn defines_nothing_beyond(image: &Image, others: &[&Image]) -> bool {
     definitions(image).is_some_and(|defined| defined.is_subset(&covered))
 }
 
-fn rewrite(member: &Member, dropped: &[&Image]) -> Result<Rope> {
+fn rewrite(member: &Member, dropped: &[&DeviceImage]) -> Result<Rope> {
     let data = &member.part.data;
     match Format::of(data) {
         Format::Elf => {}
@@ -174,12 +185,12 @@ fn rewrite(member: &Member, dropped: &[&Image]) -> Result<Rope> {
         _ => return Ok(join(&member.holders, 0, dropped)?.0),
     }
     let mut editor = Editor::new(data)?;
-    for holders in member.holders.chunk_by(|a, b| a.container.section == b.container.section) {
-        let Some((name, Some(index))) = &holders[0].container.section else { continue };
+    for holders in member.holders.chunk_by(|a, b| a.section == b.section) {
+        let Some((name, Some(index))) = &holders[0].section else { continue };
         if holders.iter().all(|holder| dropped_slots(holder, dropped).is_empty()) {
             continue;
         }
-        if let Contents::BundleSection(_) = holders[0].container.contents {
+        if let Contents::BundleSection(_) = holders[0].contents {
             editor.remove(*index);
             continue;
         }
@@ -191,26 +202,26 @@ fn rewrite(member: &Member, dropped: &[&Image]) -> Result<Rope> {
     editor.finish()
 }
 
-fn dropped_slots(holder: &Arc<Holder>, dropped: &[&Image]) -> Vec<usize> {
+fn dropped_slots(holder: &Arc<Holder>, dropped: &[&DeviceImage]) -> Vec<usize> {
     dropped.iter().filter(|image| Arc::ptr_eq(&image.holder, holder)).map(|image| image.slot).collect()
 }
 
 /// Lays out a section's containers again without the `dropped` images. `start` is the section's offset in its
 /// member.
-fn join(holders: &[Arc<Holder>], start: u64, dropped: &[&Image]) -> Result<(Rope, Vec<Move>)> {
+fn join(holders: &[Arc<Holder>], start: u64, dropped: &[&DeviceImage]) -> Result<(Rope, Vec<Move>)> {
     let mut joined = Rope::default();
     let mut moves: Vec<Move> = Vec::new();
     for holder in holders {
         let from = holder.offset().unwrap_or(start) - start;
-        let alignment = match holder.container.contents {
+        let alignment = match holder.contents {
             Contents::Bundle(_) => 1 << (from | bundle::ALIGNMENT).trailing_zeros(),
-            Contents::Packages(_) => package::ALIGNMENT,
+            Contents::Packages { .. } => package::ALIGNMENT,
             _ => fatbin::ALIGNMENT,
         };
         joined.align(alignment);
         let to = joined.len();
         joined.append(without(holder, &dropped_slots(holder, dropped))?);
-        moves.push(Move { from: from..from + holder.container.bytes.len() as u64, to: to..joined.len() });
+        moves.push(Move { from: from..from + holder.bytes.len() as u64, to: to..joined.len() });
     }
     Ok((joined, moves))
 }
@@ -219,11 +230,11 @@ fn without(holder: &Holder, slots: &[usize]) -> Result<Rope> {
     fn kept<'a, T>(entries: &'a [T], slots: &'a [usize]) -> impl Iterator<Item = &'a T> {
         entries.iter().enumerate().filter(|(slot, _)| !slots.contains(slot)).map(|(_, entry)| entry)
     }
-    Ok(match &holder.container.contents {
-        _ if slots.is_empty() => holder.container.bytes.clone().into(),
-        Contents::Packages(images) => {
+    Ok(match &holder.contents {
+        _ if slots.is_empty() => holder.bytes.clone().into(),
+        Contents::Packages { images, .. } => {
             let mut packages = Rope::default();
-            kept(images, slots).for_each(|image| packages.append(image.entry.write().0));
+            kept(images, slots).for_each(|image| packages.append(image.write().0));
             packages
         }
         Contents::Fatbin(container) => fatbin::container(

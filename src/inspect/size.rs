@@ -8,10 +8,10 @@ use serde::Serialize;
 
 use super::decode;
 use super::duplicates::{self, Copies};
-use super::image::Image;
 use super::inventory::{File, Inventory, Member};
 use crate::format::demangle::demangle;
 use crate::format::kernel::Kernel;
+use crate::input::image::DeviceImage;
 use crate::origin::{Origin, Printable, printable_path};
 use crate::sys::parallel::JobLimit;
 
@@ -78,11 +78,11 @@ impl Node {
 pub struct Breakdown<'a> {
     pub root: Node,
     pub duplicates: Vec<Copies<'a>>,
-    pub leftovers: Vec<&'a Image>,
+    pub leftovers: Vec<&'a DeviceImage>,
 }
 
 pub fn measure<'a>(inventory: &'a Inventory, by: &[Dimension], jobs: JobLimit) -> Result<Breakdown<'a>> {
-    let images: Vec<&Image> = inventory.images().collect();
+    let images: Vec<&DeviceImage> = inventory.images().collect();
     let kernels = match by.contains(&Dimension::Kernel) {
         true => decode::each(&images, jobs, |image, data| {
             let sized = |kernel: &Kernel| Some((demangle(&kernel.name), kernel.code_size?));
@@ -117,8 +117,8 @@ impl Tally<'_> {
     fn add_member(&mut self, member: &Member) {
         let whole = member.part.data.len() as u64;
         let containers: u64 = match member.holders.first() {
-            Some(first) if first.section().is_none() && !first.container.is_hidden => whole,
-            _ => whole.min(member.holders.iter().map(|holder| holder.container.bytes.len() as u64).sum()),
+            Some(first) if first.section_name().is_none() && !first.is_hidden => whole,
+            _ => whole.min(member.holders.iter().map(|holder| holder.bytes.len() as u64).sum()),
         };
         // Entries may overlap, so cap their total at the size of the containers.
         let mut left = containers;
@@ -132,7 +132,7 @@ impl Tally<'_> {
     }
 
     /// Estimates a kernel's share of a compressed image from its share of the decompressed image.
-    fn add_image(&mut self, image: &Image, stored_size: u64) {
+    fn add_image(&mut self, image: &DeviceImage, stored_size: u64) {
         let mut parts = self.kernels.next().unwrap_or_default();
         parts.push((OUTSIDE_KERNELS.to_owned(), u64::MAX));
         let stored_up_to = |end: u64| match image.size {
@@ -148,7 +148,7 @@ impl Tally<'_> {
                 Dimension::File => printable_path(&*image.origin().file).to_string(),
                 Dimension::Member => image.origin().to_string(),
                 Dimension::Section => {
-                    Printable(image.holder.section().unwrap_or(b"[no section]")).to_string()
+                    Printable(image.holder.section_name().unwrap_or(b"[no section]")).to_string()
                 }
                 Dimension::Image => format!("image {}: {} {}", image.number, image.target, image.format),
                 Dimension::Kernel => kernel.clone(),

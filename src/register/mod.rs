@@ -60,7 +60,7 @@ pub struct Payload {
     pub images: Vec<Range<u64>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Registration {
     pub runtime: Runtime,
     pub cpu: &'static Cpu,

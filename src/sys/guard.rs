@@ -52,6 +52,13 @@ impl Guard {
         Ok((created, path, pending.add(Box::new(move || remove(&guarded)))))
     }
 
+    /// Guards the value that `acquire` returns, if any, so that it is dropped even on a signal.
+    pub(super) fn holding<T: Send + 'static>(acquire: impl FnOnce() -> Option<T>) -> Option<Guard> {
+        let mut pending = lock();
+        let value = acquire()?;
+        Some(pending.add(Box::new(move || drop(value))))
+    }
+
     pub fn keep(self) {
         lock().undos.remove(&self.0);
     }

@@ -2,11 +2,12 @@
 
 use std::cmp::Reverse;
 use std::num::NonZeroUsize;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{LazyLock, OnceLock};
-use std::thread;
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::thread::{self, Scope};
 
 use rayon::prelude::*;
+
+use super::guard::Guard;
 
 /// Maps `items` in order, on several threads once there is enough work to pay for starting them.
 pub fn map<'a, T: Sync, U: Send>(
@@ -28,74 +29,128 @@ pub fn map<'a, T: Sync, U: Send>(
 pub enum JobLimit {
     AllCores,
     Fixed(NonZeroUsize),
-    /// Our own slot and those that make or ninja has free; without a jobserver, all cores.
+    /// One job, plus one for each free token of make's or ninja's jobserver. All cores if there is none.
     #[default]
     Jobserver,
 }
 
-// SAFETY: the descriptors that make names are ours to use; `true` checks that they are pipes,
-// and we open no pipes of our own that could have taken their numbers.
+// SAFETY: make hands us the descriptors that it names. `true` checks that they are pipes, and we open
+// no pipes of our own that could have taken their numbers.
 static JOBSERVER: LazyLock<Option<jobserver::Client>> =
     LazyLock::new(|| unsafe { jobserver::Client::from_env_ext(true) }.client.ok());
 
-/// Runs `work` on each job, the largest first. After a failure no new job starts, and those
-/// that never did have no result.
-pub fn run_jobs<T: Sync, U: Send + Sync>(
-    jobs: &[T],
-    limit: JobLimit,
-    size: impl Fn(&T) -> usize,
-    work: impl Fn(&T) -> U + Sync,
-    is_failure: impl Fn(&U) -> bool + Sync,
-) -> Vec<Option<U>> {
-    let mut order: Vec<usize> = (0..jobs.len()).collect();
-    order.sort_by_key(|&index| Reverse(size(&jobs[index])));
-    let results: Vec<OnceLock<U>> = jobs.iter().map(|_| OnceLock::new()).collect();
-    let next = AtomicUsize::new(0);
-    let failed = AtomicBool::new(false);
-    let run_next = || {
-        let index =
-            order.get(next.fetch_add(1, Ordering::Relaxed)).filter(|_| !failed.load(Ordering::Relaxed));
-        index
-            .inspect(|&&index| {
-                _ = failed.fetch_or(
-                    is_failure(results[index].get_or_init(|| work(&jobs[index]))),
-                    Ordering::Relaxed,
-                )
-            })
-            .is_some()
-    };
+static CORES: LazyLock<usize> =
+    LazyLock::new(|| thread::available_parallelism().map_or(1, NonZeroUsize::get));
 
-    let (workers, jobserver) = match limit {
-        _ if jobs.len() < 2 => (1, None),
-        JobLimit::Fixed(count) => (count.get(), None),
-        JobLimit::AllCores => (cores(), None),
-        JobLimit::Jobserver => (cores(), JOBSERVER.as_ref()),
-    };
-    thread::scope(|scope| {
-        let mut started: usize = 1;
-        loop {
-            // Slots come free while we work, so we ask again before each job of our own.
-            while started < workers && next.load(Ordering::Relaxed) + 1 < jobs.len() && started < jobs.len() {
-                let slot = match jobserver.map(jobserver::Client::try_acquire) {
-                    None => None,
-                    Some(Ok(Some(slot))) => Some(slot),
-                    Some(_) => break,
-                };
-                started += 1;
-                // If no thread can be started, this one does all the work.
-                let _ = thread::Builder::new().spawn_scoped(scope, || {
-                    while run_next() {}
-                    drop(slot);
-                });
-            }
-            if !run_next() {
-                break;
-            }
-        }
-    });
-    results.into_iter().map(OnceLock::into_inner).collect()
+/// Tasks for [`drain`]. Finishing one may make others ready.
+pub trait WorkQueue: Send {
+    type Task;
+    type Outcome;
+
+    fn has_ready_task(&self) -> bool;
+    fn take_task(&mut self) -> Option<Self::Task>;
+    fn finish_task(&mut self, outcome: Self::Outcome);
 }
 
-fn cores() -> usize {
-    thread::available_parallelism().map_or(1, NonZeroUsize::get)
+/// Runs `work` on the queue's tasks, as many at a time as `limit` allows, until none is ready or running.
+pub fn drain<Q: WorkQueue>(queue: Q, limit: JobLimit, work: impl Fn(Q::Task) -> Q::Outcome + Sync) -> Q {
+    let shared = Mutex::new((queue, Workers { limit, count: 1, tokens: Vec::new() }));
+    thread::scope(|scope| run_worker(scope, &shared, &work));
+    shared.into_inner().unwrap_or_else(PoisonError::into_inner).0
+}
+
+/// A worker never waits: it ends when no task is ready, and starts another worker when several are.
+fn run_worker<'scope, Q: WorkQueue>(
+    scope: &'scope Scope<'scope, '_>,
+    shared: &'scope Mutex<(Q, Workers)>,
+    work: &'scope (impl Fn(Q::Task) -> Q::Outcome + Sync),
+) {
+    let mut outcome: Option<Q::Outcome> = None;
+    loop {
+        let task = {
+            let (queue, workers) = &mut *shared.lock().unwrap_or_else(PoisonError::into_inner);
+            outcome.into_iter().for_each(|outcome| queue.finish_task(outcome));
+            let Some(task) = queue.take_task() else { return workers.remove() };
+            if queue.has_ready_task()
+                && workers.try_add()
+                && thread::Builder::new().spawn_scoped(scope, || run_worker(scope, shared, work)).is_err()
+            {
+                // The workers that exist will do the rest.
+                workers.remove();
+            }
+            task
+        };
+        outcome = Some(work(task));
+    }
+}
+
+struct Workers {
+    limit: JobLimit,
+    count: usize,
+    /// A jobserver token for each worker but the first. They are guarded so that a signal returns them.
+    tokens: Vec<Guard>,
+}
+
+impl Workers {
+    fn try_add(&mut self) -> bool {
+        let (most, jobserver) = match self.limit {
+            JobLimit::Fixed(count) => (count.get(), None),
+            JobLimit::AllCores => (*CORES, None),
+            JobLimit::Jobserver => (*CORES, JOBSERVER.as_ref()),
+        };
+        if self.count >= most {
+            return false;
+        }
+        if let Some(jobserver) = jobserver {
+            let Some(token) = Guard::holding(|| jobserver.try_acquire().ok()?) else { return false };
+            self.tokens.push(token);
+        }
+        self.count += 1;
+        true
+    }
+
+    fn remove(&mut self) {
+        self.count -= 1;
+        self.tokens.pop();
+    }
+}
+
+/// Maps independent `items`, starting with the largest, and returns the results in their order.
+/// No item is started after one has failed.
+pub fn try_map<T: Sync, U: Send, E: Send>(
+    items: &[T],
+    limit: JobLimit,
+    size: impl Fn(&T) -> usize,
+    work: impl Fn(&T) -> Result<U, E> + Sync,
+) -> Result<Vec<U>, E> {
+    struct Independent<U, E> {
+        /// The next to start is last.
+        waiting: Vec<usize>,
+        results: Vec<Option<Result<U, E>>>,
+    }
+
+    impl<U: Send, E: Send> WorkQueue for Independent<U, E> {
+        type Task = usize;
+        type Outcome = (usize, Result<U, E>);
+
+        fn has_ready_task(&self) -> bool {
+            !self.waiting.is_empty()
+        }
+
+        fn take_task(&mut self) -> Option<usize> {
+            self.waiting.pop()
+        }
+
+        fn finish_task(&mut self, (index, result): Self::Outcome) {
+            if result.is_err() {
+                self.waiting.clear();
+            }
+            self.results[index] = Some(result);
+        }
+    }
+
+    let mut waiting: Vec<usize> = (0..items.len()).collect();
+    waiting.sort_by_cached_key(|&index| (size(&items[index]), Reverse(index)));
+    let queue = Independent { waiting, results: items.iter().map(|_| None).collect() };
+    drain(queue, limit, |index| (index, work(&items[index]))).results.into_iter().flatten().collect()
 }

@@ -1,6 +1,12 @@
 //! Helpers for paths and file names.
 
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+
+pub fn os_string(bytes: &[u8]) -> OsString {
+    OsStr::from_bytes(bytes).to_owned()
+}
 
 /// Prefixes `./` to a path that a tool could mistake for an option, a response file or a sysroot path.
 pub fn as_operand(path: &Path) -> PathBuf {

@@ -13,7 +13,8 @@ use std::process::{self, ExitStatus, Stdio};
 use anyhow::{Context, Error, Result};
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::{children, signals};
+use super::children::Batch;
+use super::signals;
 use crate::format::response;
 use crate::origin::printable_path;
 
@@ -21,11 +22,11 @@ use crate::origin::printable_path;
 pub struct Command {
     pub program: PathBuf,
     pub args: Vec<OsString>,
-    /// Searched first by a child that looks for tools of its own.
+    /// A folder to put at the front of the child's `PATH`.
     pub path_prefix: Option<PathBuf>,
     /// What goes in front of a response file's name, for a line too long for the system.
     pub response_option: &'static str,
-    /// It only works out which other programs to run, and tells with `-###`.
+    /// The program is a compiler driver: it only runs other programs, and lists them when given `-###`.
     pub is_driver: bool,
 }
 
@@ -79,17 +80,27 @@ impl Command {
         words.join(&b' ')
     }
 
-    /// Runs with our own standard streams.
+    /// Runs with our own standard streams. If a signal kills the command, its children are ended too.
     pub fn run(&self) -> Result<ExitStatus> {
-        self.start(run_child)
+        let batch = Batch::new();
+        let status = self.start(|command| run_child(command, &batch))?;
+        if status.signal().is_some() {
+            batch.cancel();
+        }
+        Ok(status)
+    }
+
+    /// Runs a quick command for what it prints, on either stream.
+    pub fn query(&self) -> Result<(ExitStatus, Vec<u8>)> {
+        self.capture(&Batch::new(), None)
     }
 
     /// Runs with both output streams collected, and with the child's temporary files in `temp`.
-    pub fn capture(&self, temp: Option<&Path>) -> Result<(ExitStatus, Vec<u8>)> {
+    pub fn capture(&self, batch: &Batch, temp: Option<&Path>) -> Result<(ExitStatus, Vec<u8>)> {
         let mut log = File::from(memfd_create("log", MemfdFlags::CLOEXEC)?);
         let status = self.start(|command| {
             command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
-            run_child(command.envs(temp.map(|temp| ("TMPDIR", temp))))
+            run_child(command.envs(temp.map(|temp| ("TMPDIR", temp))), batch)
         })?;
         let mut output: Vec<u8> = Vec::new();
         log.rewind()?;
@@ -97,7 +108,7 @@ impl Command {
         Ok((status, output))
     }
 
-    /// Becomes the command. Returns only if it could not start.
+    /// Replaces this process with the command, so it returns only if the exec fails.
     pub fn exec(&self) -> Error {
         signals::yield_to_signal();
         let Err(error) = self.start(|command| Err::<std::convert::Infallible, _>(command.exec()));
@@ -129,8 +140,8 @@ impl Command {
     }
 }
 
-fn run_child(command: &mut process::Command) -> io::Result<ExitStatus> {
-    let status = children::run(command);
+fn run_child(command: &mut process::Command, batch: &Batch) -> io::Result<ExitStatus> {
+    let status = batch.run(command);
     signals::yield_to_signal();
     status
 }

@@ -1,4 +1,4 @@
-//! A progress bar that shows only on a terminal, and only once the work has proved long.
+//! A progress bar that shows only on a terminal, and only once the work has taken a while.
 
 use std::io::IsTerminal;
 use std::sync::Once;
@@ -40,6 +40,10 @@ impl Progress {
             drop(done);
             result
         })
+    }
+
+    pub fn add_to_total(&self, amount: u64) {
+        self.bar.inc_length(amount);
     }
 
     pub fn advance(&self, amount: u64) {

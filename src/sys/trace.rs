@@ -45,7 +45,7 @@ pub fn to_json() -> Vec<u8> {
     json!({ "traceEvents": spans().iter().map(event).collect::<Vec<_>>() }).to_string().into_bytes()
 }
 
-/// The same as a short table, with the jobs for all GPUs added up.
+/// The trace as a short table. Spans whose names are equal up to a colon are added up.
 pub fn to_table() -> io::Result<Vec<u8>> {
     let mut spans = spans();
     spans.sort_by_key(|span| span.begin);

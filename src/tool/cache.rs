@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use indicatif::HumanBytes;
 
-use crate::cache::{Cache, FOLDER_VARIABLE};
+use crate::jobs::cache::{Cache, FOLDER_VARIABLE};
 use crate::origin::printable_path;
 
 #[derive(clap::Args)]

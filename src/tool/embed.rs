@@ -11,8 +11,6 @@ use object::elf::SHF_EXCLUDE;
 
 use super::export;
 use super::packing::{self, ReleaseOption};
-use crate::args::image::ImageSpec;
-use crate::args::llvm_style;
 use crate::bytes::{Bytes, Rope};
 use crate::format::elf::Editor;
 use crate::format::{Format, package};
@@ -20,6 +18,8 @@ use crate::origin::printable_path;
 use crate::sys::file;
 use crate::sys::output;
 use crate::target::{Family, OffloadKind};
+use crate::tool::image_spec::ImageSpec;
+use crate::tool::llvm_style;
 
 /// Puts device images into an ELF object, in the section where offload linkers look for them.
 #[derive(Parser)]

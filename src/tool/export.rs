@@ -11,7 +11,7 @@ use crate::format::demangle::demangle;
 use crate::format::fatbin::{self, Compression};
 use crate::format::package::{self, PackagedImage};
 use crate::format::{Format, cubin, ptx};
-use crate::input::host::Host;
+use crate::link::args::host_cpu::Host;
 use crate::origin::Printable;
 use crate::register::{Cpu, Payload, Registration, Runtime};
 use crate::sys::output;

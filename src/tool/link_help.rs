@@ -7,8 +7,8 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use clap::{Arg, ArgAction, Command, ValueHint};
 
-use crate::args::wrapper_options::{DOCUMENTED, Definition, Effect};
-use crate::toolchain::WRAPPER_PROGRAM;
+use crate::link::args::wrapper::{DOCUMENTED, Definition, Effect};
+use crate::link::toolchain::WRAPPER_PROGRAM;
 
 const LINKER_ARGUMENTS: &str = "The command line of clang-linker-wrapper, or of an ELF linker. Whatever is not \
     listed here goes to the host linker untouched. Through a compiler, put -Wl, in front of an option";

@@ -4,23 +4,26 @@ mod cache;
 pub(crate) mod embed;
 mod export;
 mod fatlink;
-mod handover;
+mod image_spec;
 mod inspect;
-mod link;
 mod link_help;
+mod llvm_style;
 mod manuals;
 mod pack;
 mod packing;
 mod shims;
 
+use std::ffi::OsString;
 use std::io;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Error, Result};
 use clap::CommandFactory;
 
+use crate::link;
+use crate::link::toolchain::WRAPPER_PROGRAM;
 use crate::sys::{changes, report, signals};
-use crate::toolchain::WRAPPER_PROGRAM;
 
 #[doc(hidden)]
 #[derive(Clone, Copy)]
@@ -61,12 +64,17 @@ impl Program {
     fn run(self) -> Result<u8> {
         signals::watch(self.name()).context("cannot watch for signals")?;
         changes::start_watching();
-        let args = std::env::args_os();
+        let mut args = std::env::args_os();
         match self {
             Program::Fatlink => fatlink::run(args),
             Program::Pack => pack::run(args),
             Program::Embed => embed::run(args),
-            Program::Link => link::run(args),
+            Program::Link => {
+                let invoked_as = PathBuf::from(args.next().unwrap_or_default());
+                let args: Vec<OsString> = args.collect();
+                link_help::answer(&invoked_as, &args)?;
+                link::run(&invoked_as, args)
+            }
         }
     }
 

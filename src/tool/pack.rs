@@ -4,22 +4,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 
 use super::packing::{self, ReleaseOption};
-use crate::args::image::ImageSpec;
-use crate::args::llvm_style;
 use crate::bytes::Rope;
+use crate::format::Format;
 use crate::format::archive::{self, NewMember};
-use crate::format::symbols::{self, Symbol};
-use crate::input::carrier::{self, Image};
+use crate::format::package::PackagedImage;
+use crate::input::image::{self, DeviceImage};
 use crate::input::part::Part;
-use crate::origin::{Origin, name_some, printable_path};
+use crate::input::walk::{self, Scope};
+use crate::origin::{name_some, printable_path};
 use crate::sys::file;
 use crate::sys::output;
 use crate::sys::path::name_part;
+use crate::tool::image_spec::ImageSpec;
+use crate::tool::llvm_style;
 
 /// Packs device images into an offload package, or extracts them from a file that holds some.
 #[derive(Parser)]
@@ -80,18 +83,36 @@ pub fn run(args: impl Iterator<Item = OsString>) -> Result<u8> {
     Ok(0)
 }
 
-type Found = (Origin, Image);
+/// A packaged image, and its entry in the package.
+type Found<'a> = (&'a DeviceImage, &'a PackagedImage);
+
+fn packaged_images(file: &Part) -> Result<Vec<DeviceImage>> {
+    let format = Format::of(&file.data);
+    ensure!(
+        format.is_elf()
+            || matches!(format, Format::Package | Format::Archive | Format::Bitcode | Format::Coff),
+        "{}: not a package, object, program, archive or bitcode file",
+        file.origin
+    );
+    let mut images: Vec<DeviceImage> = Vec::new();
+    for member in file.members()?.into_iter().map(Arc::new) {
+        let found = walk::holders(&member, Scope::Packages).and_then(|holders| image::images_in(&holders));
+        images.extend(found.with_context(|| member.origin.to_string())?);
+    }
+    Ok(images)
+}
 
 /// Works out every output before writing any, so that a bad filter leaves no files behind.
 fn extract(input: &Path, specs: &[ImageSpec], as_archive: bool) -> Result<()> {
-    let found = carrier::images(&Part::new(input, file::read_or_stdin(input)?))?;
+    let images = packaged_images(&Part::new(input, file::read_or_stdin(input)?))?;
+    let found: Vec<Found> = images.iter().filter_map(|image| Some((image, image.packaged()?))).collect();
     let name = printable_path(input);
     ensure!(!found.is_empty(), "{name} holds no packaged device image");
 
     let mut outputs: BTreeMap<PathBuf, Vec<&Found>> = BTreeMap::new();
     let mut routed: BTreeSet<(PathBuf, *const Found)> = BTreeSet::new();
     for spec in specs {
-        let matches: Vec<&Found> = found.iter().filter(|(_, image)| is_match(spec, image)).collect();
+        let matches: Vec<&Found> = found.iter().filter(|found| is_match(spec, found)).collect();
         ensure!(
             !matches.is_empty(),
             "no image in {name} matches {}; it holds {}",
@@ -101,7 +122,7 @@ fn extract(input: &Path, specs: &[ImageSpec], as_archive: bool) -> Result<()> {
         ensure!(!as_archive || !spec.files.is_empty(), "{}: --archive needs file=PATH", spec.text);
         for (index, &matched) in matches.iter().enumerate() {
             let paths = if spec.files.is_empty() {
-                vec![generated_name(input, &matched.1, index)]
+                vec![generated_name(input, matched.1, index)]
             } else {
                 spec.files.clone()
             };
@@ -119,39 +140,45 @@ fn extract(input: &Path, specs: &[ImageSpec], as_archive: bool) -> Result<()> {
     }
 
     let contents = |images: &[&Found]| {
-        if as_archive { archive::write(&members(images)) } else { Ok(images[0].1.entry.image.clone().into()) }
+        if as_archive { archive::write(&members(images)?) } else { Ok(images[0].1.image.clone().into()) }
     };
     let contents: Vec<Rope> = outputs.values().map(|images| contents(images)).collect::<Result<_>>()?;
     output::deliver(outputs.keys().zip(contents))
 }
 
-fn is_match(spec: &ImageSpec, image: &Image) -> bool {
+fn is_match(spec: &ImageSpec, (image, entry): &Found) -> bool {
     spec.kind.is_none_or(|kind| kind == image.kind)
-        && spec.pairs.iter().all(|(key, value)| image.entry.value(key) == value)
+        && spec.pairs.iter().all(|(key, value)| entry.value(key) == value)
 }
 
-fn describe<'a>(images: impl IntoIterator<Item = &'a Found>) -> String {
-    name_some(images.into_iter().map(|(_, image)| format!("{} {}", image.kind, image.target)))
+fn describe<'a>(images: impl IntoIterator<Item = &'a Found<'a>>) -> String {
+    name_some(images.into_iter().map(|(image, _)| format!("{} {}", image.kind, image.target)))
 }
 
 /// Names an extracted image as LLVM does. The triple and arch are sanitised, so the file stays in the current
 /// folder.
-fn generated_name(input: &Path, image: &Image, index: usize) -> PathBuf {
+fn generated_name(input: &Path, entry: &PackagedImage, index: usize) -> PathBuf {
     let mut name: OsString = input.file_stem().unwrap_or_default().into();
-    let (triple, arch) = (name_part(image.entry.value(b"triple")), name_part(image.entry.value(b"arch")));
-    name.push(format!("-{triple}-{arch}.{index}.{}", image.entry.image_kind.extension()));
+    let (triple, arch) = (name_part(entry.value(b"triple")), name_part(entry.value(b"arch")));
+    name.push(format!("-{triple}-{arch}.{index}.{}", entry.image_kind.extension()));
     name.into()
 }
 
-fn members<'a>(images: &[&'a Found]) -> Vec<NewMember<'a>> {
-    let member = |&(origin, image): &&'a Found| {
-        // An image without symbols adds nothing to the index.
-        let symbols = symbols::read(&image.entry.image).unwrap_or_default();
-        NewMember {
-            name: origin.name().as_os_str().as_bytes(),
-            data: image.entry.image.clone(),
-            symbols: symbols.into_iter().filter(Symbol::is_definition).map(|symbol| symbol.name).collect(),
-        }
+fn members<'a>(images: &[&Found<'a>]) -> Result<Vec<NewMember<'a>>> {
+    let member = |&&(image, entry): &&Found<'a>| {
+        // Formats that no linker reads, such as SPIR-V, add nothing to the index.
+        let format = Format::of(&entry.image);
+        let has_symbols = format.is_elf() || matches!(format, Format::Bitcode | Format::Ptx);
+        let symbols = if has_symbols { image.symbols()? } else { &[] };
+        Ok(NewMember {
+            name: image.origin().name().as_os_str().as_bytes(),
+            data: entry.image.clone(),
+            symbols: symbols
+                .iter()
+                .filter(|symbol| symbol.is_definition())
+                .map(|symbol| symbol.name)
+                .collect(),
+        })
     };
     images.iter().map(member).collect()
 }

@@ -5,15 +5,15 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::args::image::ImageSpec;
 use crate::bytes::{Bytes, Rope};
 use crate::format::Format;
 use crate::format::cubin::Cubin;
 use crate::format::package::{ImageKind, PackagedImage};
+use crate::link::toolchain::clang::Clang;
 use crate::origin::{Printable, printable_path};
 use crate::sys::file;
 use crate::target::{Family, OffloadKind, Release, Sm};
-use crate::toolchain::clang::Clang;
+use crate::tool::image_spec::ImageSpec;
 
 /// The order in which LLVM's hash table happens to yield the keys that clang passes.
 const LLVM_KEY_ORDER: [&[u8]; 3] = [b"feature", b"arch", b"triple"];

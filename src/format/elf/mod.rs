@@ -132,6 +132,14 @@ impl<'a> Elf<'a> {
         self.sections.iter().map(|section| Ok((budget.spend(name_of(section))?, section))).collect()
     }
 
+    pub fn name_reader(&self) -> impl FnMut(&Section) -> Result<&'a [u8]> {
+        let mut budget = Budget::for_text(self.data, "the section names");
+        move |section| {
+            let rest = self.names.get(section.name as usize..).unwrap_or_default();
+            budget.spend(&rest[..memchr::memchr(0, rest).unwrap_or(rest.len())])
+        }
+    }
+
     /// Reads sections one after another, and refuses them once they must overlap.
     pub fn reader(&self) -> impl FnMut(&Section) -> Result<&'a [u8]> {
         let mut budget = Budget::for_pieces(self.data, "the sections");

@@ -8,9 +8,9 @@ use anyhow::{Context, Result, bail, ensure};
 use super::terminal::{bytes, count};
 use super::{Files, Reading, status};
 use crate::format::stored::Method;
+use crate::input::image::DeviceImage;
 use crate::inspect::decode;
 use crate::inspect::filter::Filter;
-use crate::inspect::image::Image;
 use crate::origin::{name_some, printable_path};
 use crate::sys::output::Prepared;
 use crate::sys::path::name_part;
@@ -65,7 +65,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 }
 
 /// A name such as `libfoo.12.sm_90a.cubin`. The image number, after the first dot, makes it unique.
-fn file_name(image: &Image) -> String {
+fn file_name(image: &DeviceImage) -> String {
     let source = name_part(image.origin().name().file_name().unwrap_or_default().as_bytes());
     let stem = source.trim_start_matches(['.', '-']).split('.').next().filter(|stem| !stem.is_empty());
     let arch = name_part(image.target.to_string().as_bytes());

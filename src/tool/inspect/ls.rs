@@ -12,9 +12,9 @@ use super::{Files, Reading, status};
 use crate::format::demangle::demangle;
 use crate::format::kernel::Kernel;
 use crate::format::stored::Method;
+use crate::input::image::DeviceImage;
 use crate::inspect::decode;
 use crate::inspect::filter::Filter;
-use crate::inspect::image::Image;
 use crate::origin::{Printable, printable_path};
 use crate::sys::report;
 use crate::target::Sm;
@@ -68,8 +68,8 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     Ok(status(&inventory))
 }
 
-fn write_images(out: &mut Out, images: &[&Image]) -> io::Result<()> {
-    let row = |image: &&Image| {
+fn write_images(out: &mut Out, images: &[&DeviceImage]) -> io::Result<()> {
+    let row = |image: &&DeviceImage| {
         [
             image.origin().to_string(),
             image.kind.to_string(),
@@ -89,7 +89,7 @@ fn write_images(out: &mut Out, images: &[&Image]) -> io::Result<()> {
     )
 }
 
-fn notes(image: &Image) -> String {
+fn notes(image: &DeviceImage) -> String {
     let mut notes: Vec<String> = Vec::new();
     if image.method != Method::Plain {
         notes.push(image.method.name().to_owned());
@@ -97,23 +97,24 @@ fn notes(image: &Image) -> String {
     if image.is_relocatable {
         notes.push(if image.is_leftover() { "leftover" } else { "relocatable" }.to_owned());
     }
-    if image.holder.container.is_hidden {
-        notes.push(format!("hidden={}", Printable(image.holder.section().unwrap_or(b"data"))));
+    if image.holder.is_hidden {
+        notes.push(format!("hidden={}", Printable(image.holder.section_name().unwrap_or(b"data"))));
     }
     let properties = image.properties().into_iter();
     notes.extend(properties.map(|(key, value)| format!("{}={}", Printable(key), Printable(value))));
     notes.join(" ")
 }
 
-fn write_summary(out: &mut Out, images: &[&Image]) -> io::Result<()> {
-    let total = |images: &[&Image], size: fn(&Image) -> u64| {
+fn write_summary(out: &mut Out, images: &[&DeviceImage]) -> io::Result<()> {
+    let total = |images: &[&DeviceImage], size: fn(&DeviceImage) -> u64| {
         bytes(images.iter().map(|image| size(image)).fold(0, u64::saturating_add))
     };
-    let sizes =
-        |images: &[&Image]| [total(images, |image| image.size), total(images, |image| image.stored_size)];
+    let sizes = |images: &[&DeviceImage]| {
+        [total(images, |image| image.size), total(images, |image| image.stored_size)]
+    };
     let mut rows: Vec<[String; 7]> = Vec::new();
     for in_file in images.chunk_by(|a, b| a.origin().file == b.origin().file) {
-        let mut groups: BTreeMap<_, Vec<&Image>> = BTreeMap::new();
+        let mut groups: BTreeMap<_, Vec<&DeviceImage>> = BTreeMap::new();
         for &image in in_file {
             let generation = Sm::parse(&image.target.arch).map(|sm| sm.number);
             groups
@@ -143,10 +144,10 @@ fn write_summary(out: &mut Out, images: &[&Image]) -> io::Result<()> {
 
 /// Renders each image's kernels on the thread that decoded it, then calls `write` in image order.
 fn for_each_with_kernels<T: Send + Sync>(
-    images: &[&Image],
+    images: &[&DeviceImage],
     arguments: &Arguments,
     render: impl Fn(Vec<Kernel>) -> T + Sync,
-    mut write: impl FnMut(&Image, T) -> io::Result<()>,
+    mut write: impl FnMut(&DeviceImage, T) -> io::Result<()>,
 ) -> Result<()> {
     for batch in images.chunks(IMAGES_PER_BATCH) {
         let rendered = decode::each(batch, arguments.reading.jobs(), |image, data| {
@@ -157,7 +158,7 @@ fn for_each_with_kernels<T: Send + Sync>(
     Ok(())
 }
 
-fn write_kernels(out: &mut Out, images: &[&Image], arguments: &Arguments) -> Result<()> {
+fn write_kernels(out: &mut Out, images: &[&DeviceImage], arguments: &Arguments) -> Result<()> {
     let row = |[registers, scalar, shared, stack, code]: [&str; 5], name: &str| {
         format!("{registers:>6} {scalar:>6} {shared:>7} {stack:>7} {code:>9}  {name}")
     };
@@ -215,13 +216,13 @@ struct ImageRecord<'a> {
 }
 
 impl ImageRecord<'_> {
-    fn of(image: &Image, kernels: Option<Vec<KernelRecord>>) -> ImageRecord<'_> {
+    fn of(image: &DeviceImage, kernels: Option<Vec<KernelRecord>>) -> ImageRecord<'_> {
         let origin = image.origin();
         ImageRecord {
             image: image.number,
             file: json_text(origin.file.as_os_str().as_bytes()),
             member: (!origin.members.is_empty()).then(|| json_text(&origin.members.join(&b'/'))),
-            section: image.holder.section().map(json_text),
+            section: image.holder.section_name().map(json_text),
             container: image.holder.kind(),
             container_offset: image.holder.offset(),
             kind: image.kind.to_string(),
@@ -232,7 +233,7 @@ impl ImageRecord<'_> {
             stored_size: image.stored_size,
             compression: image.method.name(),
             relocatable: image.is_relocatable,
-            hidden: image.holder.container.is_hidden,
+            hidden: image.holder.is_hidden,
             properties: image
                 .properties()
                 .into_iter()
@@ -243,9 +244,9 @@ impl ImageRecord<'_> {
     }
 }
 
-fn write_json(out: &mut Out, images: &[&Image], arguments: &Arguments) -> Result<()> {
+fn write_json(out: &mut Out, images: &[&DeviceImage], arguments: &Arguments) -> Result<()> {
     let mut separator: &str = "[";
-    let mut write = |image: &Image, kernels: Option<Vec<KernelRecord>>| {
+    let mut write = |image: &DeviceImage, kernels: Option<Vec<KernelRecord>>| {
         out.write_all(std::mem::replace(&mut separator, ",").as_bytes())?;
         terminal::write_json(out, &ImageRecord::of(image, kernels))
     };

@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use super::terminal::{self, ACCENT, DOUBTFUL, FAINT, Out, bytes, count, paint};
 use super::{Files, Reading, Top, status};
-use crate::input::containers;
-use crate::inspect::image::Image;
+use crate::input::image::DeviceImage;
+use crate::input::walk;
 use crate::inspect::inventory::Inventory;
 use crate::inspect::size::{self, Breakdown, Dimension, Node};
 use crate::origin::{name_some, printable_path};
@@ -97,7 +97,7 @@ fn dimensions(arguments: &Arguments, inventory: &Inventory) -> Vec<Dimension> {
 }
 
 fn record<'a>(breakdown: &'a Breakdown) -> Record<'a> {
-    let group = |images: &[&Image], wasted_size: u64| Group {
+    let group = |images: &[&DeviceImage], wasted_size: u64| Group {
         images: images.iter().map(|image| image.number).collect(),
         wasted_size,
     };
@@ -170,8 +170,7 @@ fn bar(share: f64) -> String {
 
 fn write_page(path: &Path, record: &Record) -> Result<()> {
     // In `size --html a.so b.so` the user forgot the page's name. Don't overwrite a.so.
-    let is_binary =
-        path.is_file() && file::read(path).is_ok_and(|existing| containers::is_understood(&existing));
+    let is_binary = path.is_file() && file::read(path).is_ok_and(|existing| walk::is_understood(&existing));
     ensure!(!is_binary, "will not replace the binary {} with a page", printable_path(path));
     // Escape `<`, so that a name in the data cannot close the `<script>` element.
     let data = serde_json::to_string(record)?.replace('<', "\\u003c");

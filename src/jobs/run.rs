@@ -1,0 +1,148 @@
+//! Carries out a graph, and reports in terms of the user's files rather than the scratch files.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Error, Result, anyhow, bail};
+use bstr::ByteSlice;
+use rustc_hash::FxHashMap;
+
+use super::file::File;
+use super::graph::{Given, Graph, Input, Job};
+use super::perform::{Attempt, Failure, Log, Settings};
+use super::schedule::{Ending, Schedule, Task};
+use crate::bytes::Rope;
+use crate::origin::{name_some, printable_path};
+use crate::sys::children::Batch;
+use crate::sys::progress::Progress;
+use crate::sys::{parallel, report};
+
+/// The files of a finished run.
+pub struct Products {
+    files: FxHashMap<PathBuf, Arc<File>>,
+    /// The files that some job read.
+    intermediates: Vec<PathBuf>,
+}
+
+impl Products {
+    /// `path` must be an output of one of the jobs.
+    pub fn contents(&self, path: &Path) -> Rope {
+        self.files[path].contents.clone()
+    }
+
+    /// Makes sure that an output is at its path. A function's output, or a cached one, may be only in memory.
+    pub fn put_on_disk(&self, path: &Path) -> Result<()> {
+        self.files[path].put_on_disk()
+    }
+
+    /// Frees the memory and the disk space of all files but the graph's final outputs.
+    pub fn remove_intermediates(self) {
+        self.intermediates.iter().for_each(|path| _ = fs::remove_file(path));
+    }
+}
+
+impl<'a> Graph<'a> {
+    /// Runs all jobs, and those that they add. The first failure stops the other jobs of this run.
+    pub fn run(&self, settings: &Settings) -> Result<Products> {
+        let batch = Batch::new();
+        let progress = Progress::new(settings.activity, self.jobs.len() as u64);
+        let work = |task: Task<'a>| {
+            let (log, ending) = finish(&task, settings, &batch);
+            if let Ending::Done(_, added) = &ending {
+                progress.add_to_total(added.len() as u64);
+            }
+            progress.advance(1);
+            (task.index, log, ending)
+        };
+        let schedule =
+            progress.ticking(|| parallel::drain(Schedule::new(self.clone()), settings.limit, work));
+        drop(progress);
+
+        let Schedule { graph, states, files, failure, .. } = schedule;
+        if let Some(cache) =
+            settings.cache.as_ref().filter(|_| states.iter().any(|state| state.log.was_stored))
+        {
+            cache.evict();
+        }
+        if let Some((index, failure)) = failure {
+            // Which other jobs had finished depends on timing, so their messages are left out.
+            let (job, log) = (&graph.jobs[index], &states[index].log);
+            graph.show(job, log, settings);
+            return Err(graph.explain(job, log, failure));
+        }
+        let mut ended: Vec<_> = graph.jobs.iter().zip(&states).collect();
+        ended.sort_by_key(|(_, state)| &state.position);
+        let mut intermediates: Vec<PathBuf> = Vec::new();
+        for (job, state) in ended {
+            if let Some(input) = job.inputs.iter().find(|input| !files.contains_key(input.path())) {
+                bail!("{} never started, since no job made {}", job.title, printable_path(input.path()));
+            }
+            graph.show(job, &state.log, settings);
+            intermediates.extend(job.inputs.iter().map(|input| input.path().to_owned()));
+        }
+        Ok(Products { files, intermediates })
+    }
+
+    /// Writes the given inputs of all jobs, so that the commands of a dry run can be run by hand.
+    pub fn extract_inputs(&self) -> Result<()> {
+        self.jobs
+            .iter()
+            .flat_map(|job| job.given_inputs())
+            .try_for_each(|given| File::given(given).put_on_disk())
+    }
+
+    fn show(&self, job: &Job<'a>, log: &Log, settings: &Settings) {
+        if settings.verbose {
+            for note in &log.cache_notes {
+                report::line(format!("# cache: {} for {}: {note}", job.tool(), job.subject));
+            }
+            // Verbose tools print commands, in which the real file names matter.
+            report::relay(&log.messages);
+        } else if !log.messages.is_empty() {
+            report::relay(&self.with_users_names(&log.messages, job, settings.scratch));
+        }
+    }
+
+    /// Replaces the path of each input that comes from just one of the user's files by that file's name.
+    fn with_users_names(&self, messages: &[u8], job: &Job<'a>, scratch: &Path) -> Vec<u8> {
+        let mut text = messages.to_vec();
+        for input in &job.inputs {
+            let sources: Vec<&Given> = match input {
+                Input::Given(given) => vec![given],
+                Input::Made(_) => self.producer(input).map(|job| self.sources(job)).unwrap_or_default(),
+            };
+            if let [only] = sources[..]
+                && let Some(origin) = only.origin()
+            {
+                text = text.replace(input.path().as_os_str().as_bytes(), origin.to_string());
+            }
+        }
+        text.replace(scratch.join("").as_os_str().as_bytes(), "")
+    }
+
+    fn explain(&self, job: &Job<'a>, log: &Log, failure: Failure) -> Error {
+        match failure {
+            Failure::Error(error) => error.context(format!("{} failed", job.title)),
+            Failure::Exit { tool, status, printed } => {
+                let origins = name_some(self.sources(job).into_iter().filter_map(Given::origin));
+                let notes = job.advice.iter().flat_map(|advice| advice(&log.messages[printed..]));
+                let notes: String = notes.map(|note| format!("\n  {note}")).collect();
+                anyhow!("{} failed ({tool}, {status}); it linked {origins}{notes}", job.title)
+            }
+        }
+    }
+}
+
+fn finish<'a>(task: &Task<'a>, settings: &Settings, batch: &Batch) -> (Log, Ending<'a>) {
+    let mut attempt = Attempt { job: &task.job, inputs: &task.inputs, settings, batch, log: Log::default() };
+    let result = attempt.perform().and_then(|outputs| {
+        let Some(follow_up) = &task.job.follow_up else { return Ok(Ending::Done(outputs, Vec::new())) };
+        let added = follow_up(&outputs.iter().map(|file| file.contents.clone()).collect::<Vec<Rope>>())?;
+        Ok(Ending::Done(outputs, added))
+    });
+    // Jobs that fail after the first were stopped by it, and have nothing to tell.
+    let fail = |failure: Failure| if batch.cancel() { Ending::Failed(failure) } else { Ending::Cancelled };
+    (attempt.log, result.unwrap_or_else(fail))
+}

@@ -1,0 +1,10 @@
+//! The command line: the wrapper's own options, and the host linker's.
+
+pub mod host_cpu;
+pub mod linker;
+mod linker_options;
+mod options;
+pub mod request;
+pub mod response;
+pub mod search;
+pub mod wrapper;

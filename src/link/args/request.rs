@@ -1,0 +1,59 @@
+//! One call of the linker wrapper, parsed: the wrapper's options, the linker's line, and which linker that is.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::host_cpu::Host;
+use super::linker::LinkLine;
+use super::options::Options;
+use super::{response, wrapper};
+use crate::link::toolchain::linker::{Flavor, Linker};
+
+pub struct Request {
+    /// The arguments as they were given, before response files were expanded.
+    pub given: Vec<OsString>,
+    pub options: Options,
+    pub line: LinkLine,
+    /// The host, where the command line tells it.
+    pub host: Option<Host>,
+    /// A missing linker is reported only when it is needed, which a dry run does not.
+    linker: Result<Linker>,
+}
+
+impl Request {
+    pub fn parse(invoked_as: &Path, args: Vec<OsString>) -> Result<Request> {
+        let is_lld = |path: Option<&Path>| {
+            Linker::find(path, invoked_as, &[]).is_ok_and(|linker| linker.flavor() == Flavor::Lld)
+        };
+        let (options, linker_args) = wrapper::extract(&response::expand(args.clone())?, is_lld)?;
+        let line = LinkLine::parse(linker_args);
+        let host = (line.emulation.as_deref().and_then(Host::of_emulation))
+            .or_else(|| Host::of_triple(options.host_triple.as_deref()?));
+        let cross_triple = host.filter(|host| !host.is_native()).map(|host| host.triple());
+        let triples: Vec<String> = options.host_triple.iter().cloned().chain(cross_triple).collect();
+        let linker = Linker::find(options.linker_path.as_deref(), invoked_as, &triples);
+        Ok(Request { given: args, options, line, host, linker })
+    }
+
+    pub fn linker(&self) -> Result<&Linker> {
+        self.linker.as_ref().map_err(|error| anyhow::anyhow!("{error:#}"))
+    }
+
+    pub fn flavor(&self) -> Flavor {
+        self.linker.as_ref().map_or(Flavor::Bfd, Linker::flavor)
+    }
+
+    pub fn is_for_elf(&self) -> bool {
+        let triple = self.options.host_triple.as_deref().unwrap_or_default();
+        !["windows", "mingw", "cygwin", "uefi", "apple", "darwin"]
+            .iter()
+            .any(|system| triple.contains(system))
+    }
+
+    /// Whether the plan is to be printed and not run.
+    pub fn only_prints_plan(&self) -> bool {
+        self.options.dry_run || self.options.print_bindings
+    }
+}

@@ -1,0 +1,227 @@
+//! One device link while it is being planned: what is the same for every kind of processor.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, ensure};
+use bstr::ByteSlice;
+use rustc_hash::FxHashSet;
+
+use crate::bytes::Bytes;
+use crate::format::demangle::demangle;
+use crate::format::symbols::State;
+use crate::format::{Format, elf, fatbin};
+use crate::input::part::Part;
+use crate::jobs::{Binding, Caching, Given, Input, Job};
+use crate::link::args::request::Request;
+use crate::link::nvcc::symbols_of;
+use crate::link::planner::{Planner, binding_heading};
+use crate::link::selection::{Group, Member};
+use crate::origin::printable_path;
+use crate::sys::path::os_string;
+use crate::target::{Family, Sm, Target};
+
+/// What a device link will make.
+pub struct LinkedImage<'a> {
+    pub group: &'a Group<'a>,
+    /// The image. It is absent if only `fatbin_entry` is needed.
+    pub image: Option<Input>,
+    /// The image as an entry of a CUDA fat binary. The link's job compresses it, while other links still run.
+    pub fatbin_entry: Option<Input>,
+    /// The PTX of the whole program, with its architecture, if that is to go into the fat binary.
+    pub ptx: Option<(Sm, Input)>,
+    /// The contents of the link's inputs, which identify it.
+    pub sources: Vec<Bytes>,
+}
+
+pub struct DeviceLink<'a> {
+    pub request: &'a Request,
+    pub group: &'a Group<'a>,
+    pub job: Job<'a>,
+    /// Where the last command is to write the image.
+    pub output: PathBuf,
+    /// The files for the linker's command line.
+    pub objects: Vec<PathBuf>,
+    pub has_bitcode: bool,
+    /// The only member is linked already, so there are no commands.
+    is_finished: bool,
+}
+
+impl<'a> DeviceLink<'a> {
+    pub fn new(planner: &mut Planner<'a>, group: &'a Group<'a>) -> Result<DeviceLink<'a>> {
+        let target = &group.target;
+        ensure!(
+            target.family() == Some(Family::Cpu) || !target.is_generic(),
+            "{}: the image for {target} names no GPU; pack it with arch=",
+            group.first_origin()
+        );
+        let output = planner.names.file(&[label(target)], "img");
+        let heading = binding_heading("device", &target.triple, target.arch_or_generic());
+        let has_bitcode = group.images().any(|image| image.is(Format::Bitcode));
+        let mut job = Job::new(target.to_string(), format!("device link for {target}"));
+        job.binding = Some(Binding { heading, product: output.clone() });
+        // After LTO the linker sees one merged object, and cannot say which input needed a symbol.
+        if has_bitcode {
+            job.advice = Some(Box::new(|printed| undefined_symbols(group, printed).unwrap_or_default()));
+        }
+        let request = planner.request;
+        Ok(DeviceLink { request, group, job, output, objects: Vec::new(), has_bitcode, is_finished: false })
+    }
+
+    pub fn target(&self) -> &'a Target {
+        &self.group.target
+    }
+
+    /// The user's arguments for this target's device linker.
+    pub fn linker_args(&self) -> Vec<&'a OsStr> {
+        self.request.options.device_linker.for_target(self.target())
+    }
+
+    pub fn compiler_args(&self) -> Vec<&'a OsStr> {
+        self.request.options.device_compiler.for_target(self.target())
+    }
+
+    /// A new name for a file of this link, such as `sm_80.STEM.EXTENSION`.
+    pub fn file(&self, planner: &mut Planner, stem: Option<&[u8]>, extension: &str) -> PathBuf {
+        let parts: Vec<&[u8]> = [label(self.target())].into_iter().chain(stem).collect();
+        planner.names.file(&parts, extension)
+    }
+
+    pub fn member_file(&self, planner: &mut Planner, member: &Member, extension: &str) -> PathBuf {
+        let stem = member.source.origin().name().file_stem().unwrap_or_default();
+        self.file(planner, Some(stem.as_bytes()), extension)
+    }
+
+    /// Adds a file to the job's inputs and to the linker's command line.
+    pub fn add_object(&mut self, input: impl Into<Input>) {
+        let input: Input = input.into();
+        self.objects.push(input.path().to_owned());
+        self.job.inputs.push(input);
+    }
+
+    /// A member's image as a file. `extensions` has the formats that this processor's linker takes.
+    pub fn extract(
+        &mut self,
+        planner: &mut Planner,
+        member: &Member,
+        extensions: &[(Format, &str)],
+    ) -> Result<Given> {
+        let (origin, target, image) = (member.source.origin(), self.target(), member.image);
+        let data = image.data()?;
+        let (_, extension) = extensions.iter().find(|(format, _)| image.is(*format)).ok_or_else(|| {
+            let (format, processor) = (image.format, target.processor());
+            anyhow!(
+                "{origin}: the image for {target} is {format} data, which cannot be linked for {processor}"
+            )
+        })?;
+        self.is_finished = elf::is_linked(data);
+        ensure!(
+            !self.is_finished || self.group.members.len() == 1,
+            "{origin}: the image for {target} is linked already, and cannot be linked with the other device code; compile it as relocatable (-fgpu-rdc, or ptxas -c)"
+        );
+        let path =
+            if self.is_finished { self.output.clone() } else { self.member_file(planner, member, extension) };
+        Ok(given(path, &image.holder.part, data))
+    }
+
+    /// Whether the only member is linked already. Ask after [`DeviceLink::extract`].
+    pub fn is_finished(&self) -> bool {
+        self.is_finished
+    }
+
+    /// The host's `--wrap` and `--defsym` options that lead to a function which the device has too.
+    pub fn redirections(&self) -> Result<Vec<OsString>> {
+        let line = &self.request.line;
+        let wraps = (line.wraps.iter())
+            .map(|name| ([b"__wrap_", &name[..]].concat(), [b"--wrap=", &name[..]].concat()));
+        let aliases = (line.defsyms.iter())
+            .map(|(name, value)| (value.clone(), [b"--defsym=", &name[..], b"=", value].concat()));
+        let mut options: Vec<OsString> = Vec::new();
+        for (destination, option) in wraps.chain(aliases) {
+            for member in &self.group.members {
+                if symbols_of(member)?
+                    .iter()
+                    .any(|symbol| symbol.is_definition() && symbol.name == destination)
+                {
+                    options.push(os_string(&option));
+                    break;
+                }
+            }
+        }
+        Ok(options)
+    }
+
+    /// The image as an input of later jobs.
+    pub fn image(&self) -> Input {
+        if self.is_finished { self.job.inputs[0].clone() } else { Input::Made(self.output.clone()) }
+    }
+
+    /// The contents of the user's files among the job's inputs.
+    pub fn sources(&self) -> Vec<Bytes> {
+        let given = self.job.inputs.iter().filter_map(|input| match input {
+            Input::Given(given) if given.source.is_some() => Some(given.data.clone()),
+            _ => None,
+        });
+        given.collect()
+    }
+
+    /// Adds the job to the graph, for a link whose only result is its image.
+    pub fn finish(mut self, planner: &mut Planner<'a>) -> LinkedImage<'a> {
+        let (image, sources) = (Some(self.image()), self.sources());
+        if self.is_finished {
+            self.job.caching = Caching::Needless;
+        } else {
+            self.job.check = Some(check_whole);
+            self.job.outputs.push(self.output);
+        }
+        planner.graph.add(self.job);
+        LinkedImage { group: self.group, image, fatbin_entry: None, ptx: None, sources }
+    }
+}
+
+fn label(target: &Target) -> &[u8] {
+    if target.is_generic() { target.processor() } else { &target.arch }.as_bytes()
+}
+
+/// `data` comes from `part`, and is to be written to `path`.
+pub fn given(path: PathBuf, part: &Part, data: &Bytes) -> Given {
+    let source = Some((part.origin.clone(), part.file().clone()));
+    Given { path, data: data.clone(), source, is_whole_file: false }
+}
+
+/// nvlink and GNU ld can exit with success when the disk is full, and leave what they could write.
+pub fn check_whole(made: &Bytes, path: &Path) -> Result<()> {
+    let is_whole = match Format::of(made) {
+        Format::Cubin => elf::end_of_tables(made).is_some_and(|end| end <= made.len()),
+        Format::Elf => elf::Elf::parse(made).is_ok(),
+        Format::Fatbin => fatbin::read(made).is_ok(),
+        format => format != Format::Unknown,
+    };
+    ensure!(is_whole, "{} is cut off after {} bytes; is the disk full?", printable_path(path), made.len());
+    Ok(())
+}
+
+/// Notes on the symbols that no member defines and that the linker's messages mention. Fails if some
+/// member's symbols cannot be read, since that member might define them.
+fn undefined_symbols(group: &Group, printed: &[u8]) -> Result<Vec<String>> {
+    let tables: Vec<_> = group.members.iter().map(symbols_of).collect::<Result<_>>()?;
+    let symbols = tables.iter().copied().flatten();
+    let defined: FxHashSet<&[u8]> =
+        symbols.filter(|symbol| symbol.is_definition()).map(|symbol| symbol.name).collect();
+    let mut notes: Vec<String> = Vec::new();
+    for (member, table) in group.members.iter().zip(tables) {
+        for symbol in
+            table.iter().filter(|symbol| symbol.state == State::Undefined && !defined.contains(symbol.name))
+        {
+            let readable = demangle(symbol.name);
+            if printed.contains_str(symbol.name) || printed.contains_str(&readable) {
+                notes.push(format!(
+                    "{} needs {readable}, which no device code defines",
+                    member.source.origin()
+                ));
+            }
+        }
+    }
+    Ok(notes)
+}

@@ -1,0 +1,65 @@
+//! Turns each GPU's group of images into jobs.
+//!
+//! A kind of processor is one file here, with a `plan` function that is called from [`plan`] below. `link`
+//! has what those files share, `clang` the parts of a link through clang, and `identity` their cache keys.
+
+mod amdgpu;
+mod clang;
+mod cpu;
+mod identity;
+mod link;
+pub mod nvptx;
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+use super::args::linker::{Item, LinkLine};
+use super::args::request::Request;
+use super::args::search::SearchPath;
+use super::planner::Planner;
+use super::selection::Selection;
+use crate::target::Family;
+pub use identity::Identifier;
+pub use link::{LinkedImage, check_whole};
+
+/// Adds the device links to the planner's graph, and returns what each will make.
+pub fn plan<'a>(planner: &mut Planner<'a>) -> Result<Vec<LinkedImage<'a>>> {
+    let nvptx = nvptx::Linker::new(planner)?;
+    let mut images: Vec<LinkedImage> = Vec::new();
+    for group in &planner.selection.groups {
+        images.push(match group.target.family() {
+            Some(Family::Nvidia) => nvptx.plan(planner, group)?,
+            Some(Family::Amd) => amdgpu::plan(planner, group)?,
+            Some(Family::Cpu) => cpu::plan(planner, group)?,
+            Some(Family::Spirv) | None => bail!("cannot link device code for {}", group.target),
+        });
+    }
+    Ok(images)
+}
+
+/// The files that only the device links read, for the dependency file.
+pub fn dependencies(request: &Request, selection: &Selection) -> Vec<PathBuf> {
+    let mut files: BTreeSet<PathBuf> =
+        selection.inputs.package_args.iter().map(|&arg| request.line.args[arg].clone().into()).collect();
+    for group in &selection.groups {
+        let args = request.options.device_linker.for_target(&group.target);
+        let line = LinkLine::parse(args.into_iter().map(OsStr::to_owned).collect());
+        let search = SearchPath::new(&line, None);
+        files.extend(line.items.iter().filter_map(|item| match item {
+            Item::File { arg, .. } => Some(PathBuf::from(&line.args[*arg])).filter(|path| path.is_file()),
+            Item::Library { name, .. } => {
+                search.libraries(name.as_bytes(), group.target.family() != Some(Family::Cpu)).next()
+            }
+            _ => None,
+        }));
+        // The host linker lists a thin archive's members only if it takes them itself.
+        files.extend(
+            group.images().filter_map(|image| image.holder.part.own_file.as_deref()).map(Path::to_owned),
+        );
+    }
+    files.into_iter().collect()
+}

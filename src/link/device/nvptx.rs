@@ -1,0 +1,288 @@
+//! Device links for NVIDIA GPUs: ptxas assembles PTX and nvlink links cubins. With bitcode or device
+//! libraries, clang runs those two tools.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::clang::ClangLink;
+use super::link::{DeviceLink, LinkedImage, check_whole, given};
+use crate::bytes::{Bytes, Rope};
+use crate::format::bitcode::Bitcode;
+use crate::format::fatbin::{self, Codec, Compression};
+use crate::format::{Format, cubin};
+use crate::input::image::DeviceImage;
+use crate::jobs::{Caching, Function, Given, Input, Job};
+use crate::link::nvcc::{self, NvlinkOptions};
+use crate::link::planner::{NEWEST_TESTED_CUDA, Planner};
+use crate::link::selection::{Group, Member};
+use crate::origin::printable_path;
+use crate::sys::process::Command;
+use crate::sys::{file, output};
+use crate::target::{OffloadKind, Sm, SmVariant};
+
+/// nvlink goes by the extension, and silently skips files whose extension it does not know.
+const EXTENSIONS: [(Format, &str); 3] =
+    [(Format::Cubin, "cubin"), (Format::Ptx, "ptx"), (Format::Bitcode, "o")];
+
+/// The zstd level of `fatbinary` in CUDA 13.
+const DEFAULT_LEVEL: i32 = 5;
+
+/// What the links for all NVIDIA GPUs share.
+pub struct Linker {
+    kept_ptx: Option<KeptPtx>,
+    nvcc: NvlinkOptions,
+}
+
+/// The PTX of the whole program, from which the driver can compile for later GPUs.
+struct KeptPtx {
+    /// The link that supplies it.
+    link: Sm,
+    sm: Sm,
+    /// Given if the user packaged it, and made if it comes from that link's LTO.
+    file: Input,
+}
+
+impl Linker {
+    pub fn new(planner: &mut Planner) -> Result<Linker> {
+        Ok(Linker { kept_ptx: choose_ptx(planner)?, nvcc: NvlinkOptions::default() })
+    }
+
+    pub fn plan<'a>(&self, planner: &mut Planner<'a>, group: &'a Group<'a>) -> Result<LinkedImage<'a>> {
+        let mut link = DeviceLink::new(planner, group)?;
+        let sm = sm_of(group)?;
+        if let Some(option) = link.redirections()?.first() {
+            bail!(
+                "{} redirects the host to a function that {} has too, but nvlink cannot redirect the device",
+                printable_path(option),
+                group.target
+            );
+        }
+        let is_direct = nvlink_suffices(&link);
+        let mut assembled: Vec<Bytes> = Vec::new();
+        for member in &group.members {
+            if is_direct && nvcc::is_read_whole(member.source.offload) {
+                let part = &member.source.object.part;
+                let object = given(link.member_file(planner, member, "o"), part, &part.data);
+                link.add_object(Given { is_whole_file: part.origin.members.is_empty(), ..object });
+                continue;
+            }
+            ensure!(
+                !nvcc::is_lto_ir(member.image),
+                "{}: nvcc's -dlto code cannot be linked with clang's bitcode, with device libraries, or after ld -r",
+                member.source.origin()
+            );
+            let file = link.extract(planner, member, &EXTENSIONS)?;
+            if member.image.is(Format::Ptx) {
+                assembled.push(file.data.clone());
+                let cubin = assemble(&link, planner, member, file)?;
+                link.add_object(cubin);
+            } else {
+                link.add_object(file);
+            }
+        }
+
+        let ptx =
+            self.kept_ptx.as_ref().filter(|ptx| ptx.link == sm && group.kinds.contains(&OffloadKind::Cuda));
+        let lto_ptx = ptx.filter(|ptx| matches!(ptx.file, Input::Made(_))).map(|ptx| ptx.file.path());
+        match lto_ptx {
+            _ if link.is_finished() => {}
+            None if is_direct => self.add_nvlink(&mut link, planner)?,
+            None => add_clang(&mut link, planner, None)?,
+            Some(path) => {
+                add_clang(&mut link, planner, Some(path))?;
+                let cubin = link.file(planner, Some(b"lto"), "cubin");
+                link.job.commands.push(ptxas(&link, planner, path, &cubin)?);
+                link.objects = vec![cubin];
+                self.add_nvlink(&mut link, planner)?;
+            }
+        }
+        let mut linked = finish(link, planner, lto_ptx)?;
+        linked.ptx = ptx.map(|ptx| (ptx.sm, ptx.file.clone()));
+        linked.sources.extend(assembled);
+        Ok(linked)
+    }
+
+    fn add_nvlink(&self, link: &mut DeviceLink, planner: &mut Planner) -> Result<()> {
+        let mut command = Command::new(planner.tools.cuda_tool("nvlink")?);
+        command.response_option = "--options-file=";
+        command.arg("-o").arg(&link.output).args(["-arch", &sm_of(link.group)?.to_string()]);
+        self.nvcc.add_to(&mut command, link.group, planner)?;
+        // With bitcode, clang has had the user's arguments.
+        command.args(link.linker_args().into_iter().filter(|_| !link.has_bitcode)).args(&link.objects);
+        link.job.commands.push(command);
+        Ok(())
+    }
+}
+
+pub fn sm_of(group: &Group) -> Result<Sm> {
+    Sm::parse(&group.target.arch)
+        .with_context(|| format!("{}: {} is no NVIDIA architecture", group.first_origin(), group.target))
+}
+
+/// nvlink reads neither bitcode nor archives of cubins, and knows no option for LLVM's LTO.
+fn nvlink_suffices(link: &DeviceLink) -> bool {
+    const FOR_CLANG: [&str; 7] = ["-l", "--library", "-plugin", "--plugin", "--lto", "-mllvm", "-Wl,"];
+    let needs_clang = |arg: &&OsStr| {
+        FOR_CLANG.iter().any(|prefix| arg.as_bytes().starts_with(prefix.as_bytes()))
+            || Path::new(arg).is_file()
+    };
+    !link.has_bitcode && !link.linker_args().iter().any(needs_clang)
+}
+
+fn ptxas(link: &DeviceLink, planner: &mut Planner, ptx: &Path, cubin: &Path) -> Result<Command> {
+    let mut command = Command::new(planner.tools.cuda_tool("ptxas")?);
+    command.args(["-c", "-arch", &sm_of(link.group)?.to_string(), "-o"]).args([cubin, ptx]);
+    command
+        .args(link.compiler_args().windows(2).filter(|pair| pair[0] == "-Xcuda-ptxas").map(|pair| pair[1]));
+    Ok(command)
+}
+
+/// Adds a job that turns a member's PTX into a cubin, and returns the cubin.
+fn assemble<'a>(link: &DeviceLink, planner: &mut Planner<'a>, member: &Member, ptx: Given) -> Result<Input> {
+    let cubin = link.member_file(planner, member, "cubin");
+    let mut job = Job::new(link.job.subject.clone(), link.job.title.clone());
+    job.commands.push(ptxas(link, planner, &ptx.path, &cubin)?);
+    job.inputs.push(ptx.into());
+    job.outputs.push(cubin.clone());
+    job.check = Some(check_whole);
+    planner.graph.add(job);
+    Ok(Input::Made(cubin))
+}
+
+/// With `ptx`, LTO stops there instead of making the image.
+fn add_clang(link: &mut DeviceLink, planner: &mut Planner, ptx: Option<&Path>) -> Result<()> {
+    let mut clang = ClangLink::new(link, planner, ptx.unwrap_or(&link.output), "-march=")?;
+    // The nvlink wrapper of release 19 does LTO unasked. If asked, it takes the plugin for an input.
+    clang.command.args((link.has_bitcode && !clang.is_old).then_some("-flto"));
+    // Some releases heed `--cuda-path` and others only `PATH`, so both must name the same toolkit.
+    planner.tools.cuda_tool("nvlink")?;
+    let toolkit = planner.tools.toolkit()?;
+    clang.command.joined("--cuda-path=", &toolkit.root).arg("-Wno-unknown-cuda-version");
+    clang.command.path_prefix = Some(toolkit.bin());
+    // ptxas refuses to optimize code with full debug information, so it has to be told.
+    clang.command.args(has_debug_bitcode(link.group)?.then_some("-Wl,-g"));
+    clang.add_objects(link, planner);
+    let mut command = clang.finish(link);
+    command.args(ptx.map(|_| "-Wl,--lto-emit-asm"));
+    link.job.commands.push(command);
+    Ok(())
+}
+
+fn has_debug_bitcode(group: &Group) -> Result<bool> {
+    for image in group.images().filter(|image| image.is(Format::Bitcode)) {
+        let has_debug_info = Bitcode::parse(image.data()?).and_then(|bitcode| bitcode.has_debug_info());
+        if has_debug_info.with_context(|| format!("{}: the image for {}", image.origin(), image.target))? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Adds the job to the graph. Its outputs are the fat binary entry, the image and the PTX of LTO, each
+/// only if it is needed.
+fn finish<'a>(
+    mut link: DeviceLink<'a>,
+    planner: &mut Planner<'a>,
+    lto_ptx: Option<&Path>,
+) -> Result<LinkedImage<'a>> {
+    let group = link.group;
+    let entry = match group.kinds.contains(&OffloadKind::Cuda) && !uses_fatbinary(planner)? {
+        true => Some((sm_of(group)?, Compression { is_debug: is_debug(group), ..compression(planner)? })),
+        false => None,
+    };
+    let entry_path = entry.map(|_| link.file(planner, None, "entry"));
+    let image = (entry.is_none() || group.kinds.len() > 1).then(|| link.image());
+    let makes_image = image.is_some() && !link.is_finished();
+    let sources = link.sources();
+
+    let (is_finished, path, lto_ptx) = (link.is_finished(), link.output.clone(), lto_ptx.map(Path::to_owned));
+    link.job.outputs.extend(
+        entry_path.clone().into_iter().chain(makes_image.then(|| path.clone())).chain(lto_ptx.clone()),
+    );
+    let was_linked_by_clang = link.job.commands.last().is_some_and(|command| command.is_driver);
+    let compute = move |inputs: &[Rope], _: &mut Vec<u8>| {
+        let mut image = if is_finished { inputs[0].to_bytes() } else { file::read(&path)? };
+        if !is_finished {
+            check_whole(&image, &path)?;
+        }
+        if was_linked_by_clang && Format::of(&image) == Format::Cubin {
+            image = cubin::without_random_names(&image)?.into();
+            // For `--save-temps`.
+            output::write(&path, image.clone())?;
+        }
+        let entry =
+            entry.map(|(sm, compression)| fatbin::cubin_entry(&image, sm, compression)).transpose()?;
+        let ptx = lto_ptx.as_deref().map(file::read).transpose()?;
+        Ok(entry.into_iter().chain(makes_image.then(|| image.into())).chain(ptx.map(Rope::from)).collect())
+    };
+    link.job.function =
+        Some(Function { name: "compress", parameters: format!("{entry:?}"), compute: Box::new(compute) });
+    if link.job.outputs.is_empty() {
+        link.job.caching = Caching::Needless;
+    }
+    planner.graph.add(link.job);
+    Ok(LinkedImage { group, image, fatbin_entry: entry_path.map(Input::Made), ptx: None, sources })
+}
+
+/// Whether NVIDIA's `fatbinary` writes the fat binary, instead of fatlink.
+pub fn uses_fatbinary(planner: &mut Planner) -> Result<bool> {
+    let options = &planner.request.options;
+    Ok(options.use_fatbinary
+        || !options.fatbinary_args.is_empty()
+        || planner.tools.cuda_major()? > NEWEST_TESTED_CUDA)
+}
+
+pub fn is_debug(group: &Group) -> bool {
+    group.images().any(DeviceImage::is_debug)
+}
+
+pub fn compression(planner: &mut Planner) -> Result<Compression> {
+    let options = &planner.request.options;
+    if !options.compress {
+        return Ok(Compression::toolkit_default(planner.tools.cuda_major()?));
+    }
+    let codec = Codec::Zstd { level: options.compression_level.unwrap_or(DEFAULT_LEVEL) };
+    Ok(Compression { codec, above_size: 0, is_debug: false })
+}
+
+/// Decides whether the fat binary also holds PTX. The driver compiles PTX but does not link it, so only the
+/// PTX of the whole program will do.
+fn choose_ptx(planner: &mut Planner) -> Result<Option<KeptPtx>> {
+    // The best PTX is for the latest architecture that is not tied to one GPU or family.
+    let preference = |sm: Sm| (sm.variant == SmVariant::Plain, sm.number);
+    let cuda_groups =
+        planner.selection.groups.iter().filter(|group| group.kinds.contains(&OffloadKind::Cuda));
+    let groups: Vec<(Sm, &Group)> =
+        cuda_groups.filter_map(|group| Some((Sm::parse(&group.target.arch)?, group))).collect();
+    let Some(&(link, latest)) = groups.iter().max_by_key(|(sm, _)| preference(*sm)) else { return Ok(None) };
+    let mut path = || -> PathBuf { planner.names.file(&[b"cuda"], "ptx") };
+
+    let source = latest.members[0].source;
+    let is_one_object =
+        groups.iter().all(|(_, group)| matches!(&group.members[..], [only] if only.source.id == source.id));
+    let is_whole_ptx =
+        |image: &&DeviceImage| is_one_object && image.packaged().is_some() && image.is(Format::Ptx);
+    let packaged = source.offload.images.iter().filter(is_whole_ptx);
+    let packaged = packaged.filter_map(|image| Some((Sm::parse(&image.target.arch)?, image)));
+    if let Some((sm, image)) = packaged.max_by_key(|(sm, _)| preference(*sm)) {
+        return Ok(Some(KeptPtx {
+            link,
+            sm,
+            file: given(path(), &source.object.part, image.data()?).into(),
+        }));
+    }
+    if !planner.request.options.embed_ptx {
+        return Ok(None);
+    }
+    let Some(machine_code) = latest.images().find(|image| !image.is(Format::Bitcode)) else {
+        return Ok(Some(KeptPtx { link, sm: link, file: Input::Made(path()) }));
+    };
+    planner.warnings.push(format!(
+        "--embed-ptx has no effect, since {} holds no bitcode for {link}; compile with -foffload-lto",
+        machine_code.origin()
+    ));
+    Ok(None)
+}

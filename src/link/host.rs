@@ -1,0 +1,255 @@
+//! The host link: its command, and running it, checking its output and finishing that.
+
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+use std::thread;
+
+use anyhow::{Context, Result, ensure};
+
+use super::args::linker::Item;
+use super::args::request::Request;
+use super::bundle::Bundled;
+use super::device::{self, check_whole};
+use super::planner::{Planner, binding_heading};
+use super::selection::{Corrections, Selection};
+use super::toolchain::WRAPPER_PROGRAM;
+use super::toolchain::linker::Flavor;
+use super::verify::Expectation;
+use crate::format::elf::Editor;
+use crate::format::{Format, depfile, package};
+use crate::jobs::{Binding, Products};
+use crate::origin::printable_path;
+use crate::register::{HUGE_PAYLOAD, HUGE_SECTION};
+use crate::sys::process::{self, Command};
+use crate::sys::unfinished::Unfinished;
+use crate::sys::{changes, file, output, report, scratch, trace};
+use crate::target::{OffloadKind, processor_of};
+
+pub struct HostLink<'a> {
+    request: &'a Request,
+    selection: &'a Selection<'a>,
+    bundles: Vec<Bundled>,
+    triple: String,
+    pub command: Command,
+    output: PathBuf,
+    /// Files that only the device links read.
+    pub device_dependencies: Vec<PathBuf>,
+}
+
+pub enum Outcome {
+    Linked,
+    /// With the linker's exit code.
+    Failed(u8),
+    /// The linker took other archive members than we predicted.
+    Mispredicted(Corrections),
+}
+
+impl<'a> HostLink<'a> {
+    pub fn plan(planner: &Planner<'a>, bundles: Vec<Bundled>) -> Result<HostLink<'a>> {
+        let Planner { request, selection, .. } = *planner;
+        let line = &request.line;
+        let mut command = Command::new(planner.tools.linker()?);
+        // lld reads `-flavor` only as its first option. The registration objects come next, before any
+        // library that they need and before any option that changes how inputs are read.
+        let flavor_args =
+            if line.args.first().is_some_and(|arg| arg == "-flavor") { line.args.len().min(2) } else { 0 };
+        command.args(&line.args[..flavor_args]).args(bundles.iter().map(|bundle| &bundle.output));
+        let is_package = |index: &usize| selection.inputs.package_args.binary_search(index).is_ok();
+        let forwarded =
+            line.args.iter().enumerate().skip(flavor_args).filter(|(index, _)| !is_package(index));
+        command.args(forwarded.map(|(_, arg)| arg)).args(safeguards(request, selection)?);
+
+        let script_output = selection.inputs.script_output.as_ref().filter(|_| !line.names_output);
+        Ok(HostLink {
+            request,
+            selection,
+            bundles,
+            triple: request.options.host_triple.clone().unwrap_or_else(|| planner.host.triple()),
+            command,
+            output: script_output.unwrap_or(&line.output).clone(),
+            device_dependencies: device::dependencies(request, selection),
+        })
+    }
+
+    /// The host step's line in `--print-bindings`.
+    pub fn binding(&self) -> String {
+        let line = &self.request.line;
+        let named = line.items.iter().filter_map(|item| match item {
+            Item::File { arg, .. } => Some(printable_path(&line.args[*arg]).to_string()),
+            Item::Library { name, .. } => Some(format!("-l{}", printable_path(name))),
+            _ => None,
+        });
+        let ours = self.bundles.iter().map(|bundle| printable_path(&bundle.output).to_string());
+        let heading = binding_heading("host", &self.triple, processor_of(&self.triple));
+        let binding = Binding { heading, product: self.output.clone() };
+        binding.line(&self.command.name(), &ours.chain(named).collect::<Vec<String>>())
+    }
+
+    /// Links with the registration objects among `products`. Leaves an output behind only if it is right.
+    pub fn run(&self, products: Products) -> Result<Outcome> {
+        if self.must_seal() && self.output != Path::new("/dev/null") {
+            let is_stream =
+                self.output == Path::new("-") || matches!(output::regular_file_for(&self.output), Ok(None));
+            ensure!(
+                !is_stream,
+                "{}: with device code, -r needs a regular file to write to",
+                printable_path(&self.output)
+            );
+        }
+        for bundle in &self.bundles {
+            trace::span(format_args!("bundle: {}", bundle.runtime.kind()), || {
+                products.put_on_disk(&bundle.output)
+            })?;
+        }
+        let is_huge =
+            self.bundles.iter().any(|bundle| products.contents(&bundle.output).len() > HUGE_PAYLOAD);
+
+        let unchecked = Unfinished::new(&self.output)?;
+        let (status, expectation) = thread::scope(|scope| {
+            // Removing the device links' files takes a while, so it happens while the linker runs.
+            let beside = scope.spawn(|| {
+                if !self.request.options.save_temps {
+                    trace::span("clean up", || products.remove_intermediates());
+                }
+                scratch::remove_abandoned();
+                Expectation::new(self.selection)
+            });
+            (self.run_linker(is_huge), beside.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        });
+        let status = status?;
+        trace::span("check", changes::verify)?;
+        if !status.success() {
+            self.explain_failure(status);
+            return Ok(Outcome::Failed(process::exit_code(status)));
+        }
+
+        trace::span("check", || {
+            if self.output.is_file() {
+                let made = file::read(&self.output)?;
+                // A linker can be told to write other formats, or nothing at all.
+                if Format::of(&made) == Format::Elf {
+                    check_whole(&made, &self.output)?;
+                }
+                let corrections = expectation?.compare(&made)?;
+                if !corrections.is_empty() {
+                    return Ok(Outcome::Mispredicted(corrections));
+                }
+                if self.must_seal() {
+                    self.seal().with_context(|| printable_path(&self.output).to_string())?;
+                }
+            }
+            self.amend_dependency_file()?;
+            unchecked.keep();
+            Ok(Outcome::Linked)
+        })
+    }
+
+    /// Whether the images are huge is known only once they are compressed, so a dry run cannot show it.
+    fn run_linker(&self, has_huge_images: bool) -> Result<ExitStatus> {
+        let mut command = self.command.clone();
+        // lld would put large data first, which is out of reach for a program at a fixed address, and mold
+        // would put it between the code and the data.
+        match self.request.flavor() {
+            Flavor::Lld if has_huge_images => command.arg("-zlrodata-after-bss"),
+            Flavor::Mold if has_huge_images => {
+                command.joined("--section-order=EHDR PHDR RODATA TEXT DATA BSS ", HUGE_SECTION)
+            }
+            _ => &mut command,
+        };
+        if self.request.options.verbose {
+            report::line(command.shell_line());
+        }
+        trace::span("link host", || command.run())
+    }
+
+    fn explain_failure(&self, status: ExitStatus) {
+        // A linker that exits has said why. One that is killed cannot.
+        if status.signal().is_some() {
+            let linker = self.command.name();
+            return report::message(WRAPPER_PROGRAM, "error", format_args!("{linker} was killed ({status})"));
+        }
+        // An object whose symbols cannot be read might define the function.
+        let may_be_defined = |function: &str| {
+            self.selection.inputs.objects.iter().any(|object| match object.symbols() {
+                Ok(symbols) => {
+                    symbols.iter().any(|symbol| symbol.is_definition() && symbol.name == function.as_bytes())
+                }
+                Err(_) => true,
+            })
+        };
+        for Bundled { runtime, .. } in self.bundles.iter().filter(|_| !self.request.line.relocatable) {
+            let (function, options) = runtime.library();
+            if !may_be_defined(function) {
+                let kind = runtime.kind();
+                let advice = format!(
+                    "the inputs hold {kind} code, but no library on the line defines {function}; add {options}"
+                );
+                report::message(WRAPPER_PROGRAM, "note", advice);
+            }
+        }
+    }
+
+    fn must_seal(&self) -> bool {
+        self.request.line.relocatable && !self.bundles.is_empty()
+    }
+
+    /// A relocatable output registers itself. So that no later link registers it again, its packages are
+    /// removed, and its entries move to sections that only its own constructor walks.
+    fn seal(&self) -> Result<()> {
+        let data = file::read(&self.output)?;
+        let mut editor = Editor::new(&data)?;
+        for index in
+            editor.find(|_, section| section.kind == package::SECTION_TYPE && !section.is_allocated())
+        {
+            editor.remove(index);
+        }
+        for registration in self.bundles.iter().filter_map(|bundle| bundle.registration.as_ref()) {
+            for table in &registration.tables {
+                let name =
+                    format!("{}{}", table.section, registration.table_suffix.as_deref().unwrap_or_default());
+                for index in editor.find(|elf, section| elf.is_named(section, table.section)) {
+                    editor.rename(index, &name);
+                    editor.retain(index);
+                }
+            }
+        }
+        output::replace(&self.output, editor.finish()?)
+    }
+
+    /// The registration objects will be gone, which a build system would take as a reason to link again.
+    fn amend_dependency_file(&self) -> Result<()> {
+        let Some(path) = self.request.line.dependency_file.as_deref().filter(|path| path.is_file()) else {
+            return Ok(());
+        };
+        let ours: Vec<&[u8]> =
+            self.bundles.iter().map(|bundle| bundle.output.as_os_str().as_bytes()).collect();
+        let added: Vec<&[u8]> =
+            self.device_dependencies.iter().map(|path| path.as_os_str().as_bytes()).collect();
+        output::replace(path, depfile::amend(&file::read(path)?, &ours, &added))
+    }
+}
+
+/// Options that keep the linker's optimizations from breaking kernels.
+fn safeguards(request: &Request, selection: &Selection) -> Result<Vec<&'static str>> {
+    let mut args: Vec<&str> = Vec::new();
+    // CUDA tells kernels apart by the addresses of host stubs that are otherwise identical.
+    // Folded, they would all launch the same kernel.
+    let has_cuda_stubs = selection.inputs.has_cuda_stubs()
+        || selection.groups.iter().any(|group| group.kinds.contains(&OffloadKind::Cuda));
+    if request.line.folds_all_functions && has_cuda_stubs {
+        // In mold `safe` does not undo an earlier `all`.
+        args.push(if request.flavor() == Flavor::Mold { "--icf=none" } else { "--icf=safe" });
+    }
+    // The registration object keeps entries by their symbols, which `objcopy` may have made local.
+    if request.line.gc_sections && matches!(request.flavor(), Flavor::Bfd | Flavor::Lld) {
+        for source in selection.taken.iter().filter(|source| !source.offload.tables.is_empty()) {
+            if source.object.entry_symbols()?.is_empty() {
+                args.extend(["-z", "nostart-stop-gc"]);
+                break;
+            }
+        }
+    }
+    Ok(args)
+}

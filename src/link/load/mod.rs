@@ -1,0 +1,281 @@
+//! Opens everything that a link line names, directly or through scripts, in the linker's order.
+
+mod scan;
+
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use bstr::ByteSlice;
+use object::elf::Machine;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::args::search::SearchPath;
+use super::objects::{Element, Inputs, Library, Object, ObjectId};
+use crate::format::{Format, elf, script};
+use crate::input::part::Part;
+use crate::link::args::linker::{Item, LinkLine, Mode};
+use crate::link::toolchain::linker::Linker;
+use crate::origin::Printable;
+use crate::sys::path::os_string;
+use crate::sys::{file, parallel};
+pub use scan::scan;
+
+const MAX_SCRIPT_DEPTH: usize = 64;
+const MAX_SCRIPTS: usize = 10_000;
+const MAX_SCRIPT_BYTES: usize = 64 << 20;
+
+#[derive(Clone)]
+enum Opened {
+    Object(ObjectId),
+    Archive(Range<ObjectId>),
+    Shared(ObjectId),
+    Script(Part),
+}
+
+struct Loader<'a> {
+    /// Files that the line names directly, read ahead in parallel.
+    read_ahead: FxHashMap<&'a Path, Part>,
+    opened: FxHashMap<PathBuf, Opened>,
+    parts: Vec<Arc<Part>>,
+    inputs: Inputs,
+    /// The length of `inputs.sequence` at the last `--start-lib`, until its `--end-lib`.
+    start_lib: Option<usize>,
+    script_depth: usize,
+    scripts: usize,
+    script_bytes: usize,
+}
+
+pub fn load(line: &LinkLine, linker: Option<&Linker>) -> Result<Inputs> {
+    let named: Vec<&Path> = (line.items.iter())
+        .filter_map(|item| match item {
+            Item::File { arg, .. } => Some(Path::new(&line.args[*arg])),
+            _ => None,
+        })
+        .collect();
+    // Skip pipes: a pipe can be read only once, and the host linker needs to read it.
+    let read = parallel::map(&named, |_| 0, |path| path.is_file().then(|| Part::open(path).ok()).flatten());
+    let mut loader = Loader {
+        read_ahead: named.iter().zip(read).filter_map(|(path, part)| Some((*path, part?))).collect(),
+        opened: FxHashMap::default(),
+        parts: Vec::new(),
+        inputs: Inputs::default(),
+        start_lib: None,
+        script_depth: 0,
+        scripts: 0,
+        script_bytes: 0,
+    };
+    let mut search = SearchPath::new(line, linker);
+    // The `SEARCH_DIR` commands in a `-T` script apply to the whole line, including earlier inputs.
+    for item in &line.items {
+        if let Item::Script { path, .. } = item
+            && let Some(text) = search.script(path).and_then(|path| file::read(&path).ok())
+            && text.len() <= MAX_SCRIPT_BYTES
+        {
+            script::search_dirs(&text).for_each(|dir| search.add(dir));
+        }
+    }
+    for item in &line.items {
+        loader.item(item, line, &mut search)?;
+    }
+
+    let Loader { parts, mut inputs, .. } = loader;
+    inputs.objects = parallel::map(&parts, scan_cost, scan);
+    forget_linked_code(&mut inputs.objects);
+    Ok(inputs)
+}
+
+/// Drops the device code of objects whose hooks another input defines: another tool has linked that code.
+fn forget_linked_code(objects: &mut [Object]) {
+    let offloads = objects.iter().flat_map(|object| &object.offload);
+    let supplied: FxHashSet<Vec<u8>> =
+        offloads.flat_map(|offload| &offload.supplied_hooks).cloned().collect();
+    for offload in objects.iter_mut().flat_map(|object| &mut object.offload) {
+        if offload.hooks.iter().any(|hook| supplied.contains(hook)) {
+            offload.hooks.clear();
+            offload.images.clear();
+        }
+    }
+}
+
+/// Estimates the cost of scanning `part`. Only an ELF file's section table is read, but bitcode is decoded.
+fn scan_cost(part: &Arc<Part>) -> usize {
+    if elf::machine(&part.data).is_some() { part.data.len().min(256 << 10) / 2 } else { 8 * part.data.len() }
+}
+
+impl Loader<'_> {
+    fn item(&mut self, item: &Item, line: &LinkLine, search: &mut SearchPath) -> Result<()> {
+        match item {
+            Item::File { arg, mode } => {
+                let path = search.expand(line.args[*arg].as_bytes());
+                if self
+                    .read_ahead
+                    .get(path.as_path())
+                    .is_some_and(|part| Format::of(&part.data) == Format::Package)
+                {
+                    self.inputs.package_args.push(*arg);
+                }
+                self.file(Some(path), line.args[*arg].as_bytes(), *mode, search)?;
+            }
+            Item::Library { name, mode } => self.library(name.as_bytes(), *mode, search)?,
+            Item::Script { path, mode } => {
+                self.file(search.script(path), path.as_os_str().as_bytes(), *mode, search)?
+            }
+            Item::StartGroup => self.inputs.sequence.push(Element::StartGroup),
+            Item::EndGroup => self.inputs.sequence.push(Element::EndGroup),
+            Item::StartLib => self.start_lib = Some(self.inputs.sequence.len()),
+            Item::EndLib => self.start_lib = None,
+        }
+        Ok(())
+    }
+
+    /// Adds the file at `found`, or records it as missing under `name`, which is how the user wrote it.
+    fn file(
+        &mut self,
+        found: Option<PathBuf>,
+        name: &[u8],
+        mode: Mode,
+        search: &mut SearchPath,
+    ) -> Result<()> {
+        match found.filter(|path| self.read_ahead.contains_key(path.as_path()) || path.is_file()) {
+            Some(path) => {
+                let opened = self.open(&path)?;
+                self.add(opened, Library { path, was_searched: false }, mode, search)
+            }
+            None => {
+                self.inputs.missing.push(Printable(name).to_string());
+                Ok(())
+            }
+        }
+    }
+
+    fn library(&mut self, name: &[u8], mode: Mode, search: &mut SearchPath) -> Result<()> {
+        let mut found: Option<(Opened, PathBuf)> = None;
+        for path in search.libraries(name, mode.static_only) {
+            let opened = self.open(&path)?;
+            if self.machine_of(&opened).zip(self.inputs.machine).is_none_or(|(its, ours)| its == ours) {
+                found = Some((opened, path));
+                break;
+            }
+        }
+        match found {
+            Some((opened, path)) => self.add(opened, Library { path, was_searched: true }, mode, search)?,
+            None => self.inputs.missing.push(format!("-l{}", Printable(name))),
+        }
+        Ok(())
+    }
+
+    fn machine_of(&self, opened: &Opened) -> Option<Machine> {
+        let id = match opened {
+            Opened::Object(id) | Opened::Shared(id) => *id,
+            Opened::Archive(members) => members.clone().next()?,
+            Opened::Script(_) => return None,
+        };
+        elf::machine(&self.parts[id].data)
+    }
+
+    fn open(&mut self, path: &Path) -> Result<Opened> {
+        if let Some(opened) = self.opened.get(path) {
+            return Ok(opened.clone());
+        }
+        let part = self.read_ahead.get(path).map_or_else(|| Part::open(path), |part| Ok(part.clone()))?;
+        let first = self.parts.len();
+        let opened = match Format::of(&part.data) {
+            Format::Unknown => Opened::Script(part),
+            Format::Archive => {
+                // The linker may not need an unreadable member. If it does, the check of the output will
+                // notice.
+                let members = part.readable_members();
+                self.parts.extend(members.parts.into_iter().map(Arc::new));
+                self.inputs.missing.extend(members.errors.iter().map(|error| format!("{error:#}")));
+                Opened::Archive(first..self.parts.len())
+            }
+            _ => {
+                let is_shared = elf::is_shared(&part.data);
+                self.parts.push(Arc::new(part));
+                if is_shared { Opened::Shared(first) } else { Opened::Object(first) }
+            }
+        };
+        self.opened.insert(path.to_owned(), opened.clone());
+        Ok(opened)
+    }
+
+    fn add(&mut self, opened: Opened, library: Library, mode: Mode, search: &mut SearchPath) -> Result<()> {
+        if let Opened::Object(_) = opened {
+            self.inputs.machine = self.inputs.machine.or(self.machine_of(&opened));
+        }
+        let Inputs { sequence, libraries, .. } = &mut self.inputs;
+        match opened {
+            Opened::Object(id) if self.start_lib.is_some() && !mode.whole_archive => {
+                let is_first = self.start_lib == Some(sequence.len());
+                match sequence.last_mut() {
+                    Some(Element::Lazy(members)) if !is_first && members.end == id => members.end += 1,
+                    _ => sequence.push(Element::Lazy(id..id + 1)),
+                }
+            }
+            Opened::Object(id) => sequence.push(Element::Object(id)),
+            Opened::Archive(members) => {
+                if mode.whole_archive {
+                    sequence.extend(members.map(Element::Object));
+                } else {
+                    sequence.push(Element::Lazy(members));
+                }
+                libraries.push(library);
+            }
+            Opened::Shared(id) => {
+                sequence.push(Element::Shared { id, as_needed: mode.as_needed });
+                libraries.push(library);
+            }
+            Opened::Script(script) => {
+                self.script_depth += 1;
+                self.scripts += 1;
+                ensure!(
+                    self.script_depth <= MAX_SCRIPT_DEPTH && self.scripts <= MAX_SCRIPTS,
+                    "linker script {} is past the limit of {MAX_SCRIPT_DEPTH} levels or {MAX_SCRIPTS} scripts; does it name itself?",
+                    script.origin
+                );
+                self.script_bytes += script.data.len();
+                ensure!(
+                    self.script_bytes <= MAX_SCRIPT_BYTES,
+                    "{} is no object or archive, and as a linker script it is past the limit of {} MiB in all",
+                    script.origin,
+                    MAX_SCRIPT_BYTES >> 20
+                );
+                self.script(&script, mode, search)?;
+                self.script_depth -= 1;
+            }
+        }
+        Ok(())
+    }
+
+    fn script(&mut self, script: &Part, mode: Mode, search: &mut SearchPath) -> Result<()> {
+        self.inputs.has_layout_script |= script.data.contains_str("SECTIONS");
+        for command in script::parse(&script.data) {
+            match command {
+                script::Command::Input { name, as_needed } => {
+                    let mut mode = mode;
+                    mode.as_needed |= as_needed;
+                    match name.strip_prefix(b"-l") {
+                        Some(name) => self.library(name, mode, search)?,
+                        None => {
+                            self.file(search.script_input(name, &script.origin.file), name, mode, search)?
+                        }
+                    }
+                }
+                script::Command::Include(name) => {
+                    self.file(search.script(Path::new(&os_string(name))), name, mode, search)?
+                }
+                script::Command::Output(name) => self.inputs.script_output = Some(os_string(name).into()),
+                script::Command::SearchDir(dir) => search.add(dir),
+                script::Command::StartGroup => self.inputs.sequence.push(Element::StartGroup),
+                script::Command::EndGroup => self.inputs.sequence.push(Element::EndGroup),
+                script::Command::Undefined(name) => {
+                    self.inputs.sequence.push(Element::Undefined(name.to_vec()))
+                }
+            }
+        }
+        Ok(())
+    }
+}

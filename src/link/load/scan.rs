@@ -1,0 +1,88 @@
+//! Finds what one host object brings to an offload link.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+
+use crate::format::elf::{self, Elf};
+use crate::format::entries::{self, Table};
+use crate::format::hooks::Hook;
+use crate::format::symbols::Symbol;
+use crate::format::{bundle, fatbin};
+use crate::input::image::{self, Producer};
+use crate::input::part::Part;
+use crate::input::symbols::LazySymbols;
+use crate::input::walk::{Carrier, Scope};
+use crate::link::nvcc;
+use crate::link::objects::{Object, Offload};
+
+pub fn scan(part: &Arc<Part>) -> Object {
+    let mut object =
+        Object { part: Arc::clone(part), offload: Ok(Offload::default()), symbols: LazySymbols::default() };
+    // A shared library has had a device link of its own.
+    if !elf::is_shared(&part.data) {
+        object.offload = read_offload(&object);
+    }
+    object
+}
+
+fn read_offload(object: &Object) -> Result<Offload> {
+    let carrier = Carrier::parse(&object.part.data)?;
+    let mut offload = Offload::default();
+    match &carrier {
+        Carrier::Elf(elf) => {
+            let tables = entries::tables_of(elf)?.into_iter().filter(|&(_, size)| size > 0);
+            offload.tables.extend(tables.map(|(table, _)| table));
+            offload.has_cuda_stubs = elf.section_named(".nvFatBinSegment").is_some();
+            offload.is_registration = elf.section_named(".init_array.101").is_some()
+                && registers_other_objects(object.symbols_without_context()?);
+            if may_have_hooks(elf) {
+                read_hooks(&mut offload, object.symbols_without_context()?)?;
+            }
+        }
+        Carrier::Bitcode(bitcode, modules) => {
+            let release = bitcode.producer();
+            for name in modules.iter().flat_map(|module| &module.section_names) {
+                offload.tables.extend(Table::of_bitcode_section(name, release)?);
+            }
+        }
+        Carrier::Other => {}
+    }
+    offload.images = image::images_in(&carrier.into_holders(&object.part, Scope::LinkInputs)?)?;
+    offload.images.retain(|image| match image.producer {
+        Producer::Clang => true,
+        // Without an undefined hook, the object's device link has been done.
+        Producer::OldClang => !offload.hooks.is_empty(),
+        Producer::Nvcc { .. } => !offload.hooks.is_empty() && nvcc::is_linkable(image),
+        Producer::Unknown => false,
+    });
+    Ok(offload)
+}
+
+/// True of the objects of nvcc and of clang's old driver, and of what their device links make.
+fn may_have_hooks(elf: &Elf) -> bool {
+    let prefixes =
+        [fatbin::RELOCATABLE_SECTION.as_bytes(), b"__nv_module_id", b".hip_gpubin_handle", bundle::MAGIC];
+    elf.sections.iter().any(|section| prefixes.iter().any(|prefix| elf.name_starts_with(section, prefix)))
+}
+
+fn read_hooks(offload: &mut Offload, symbols: &[Symbol]) -> Result<()> {
+    for symbol in symbols.iter().filter(|symbol| Hook::of(symbol.name).is_some()) {
+        let hooks = if symbol.is_definition() { &mut offload.supplied_hooks } else { &mut offload.hooks };
+        hooks.push(symbol.name.to_vec());
+    }
+    ensure!(
+        offload.hooks.is_empty() || offload.supplied_hooks.is_empty(),
+        "it merges device code that is linked with device code that is not"
+    );
+    Ok(())
+}
+
+/// Whether the object calls a runtime to register the entries of other objects.
+fn registers_other_objects(symbols: &[Symbol]) -> bool {
+    let needs = |is_wanted: fn(&[u8]) -> bool| {
+        symbols.iter().any(|symbol| !symbol.is_definition() && is_wanted(symbol.name))
+    };
+    needs(|name| name.starts_with(b"__start_") && name.ends_with(b"_entries"))
+        && needs(|name| name == b"__tgt_register_lib" || name.ends_with(b"RegisterFatBinary"))
+}

@@ -1,0 +1,164 @@
+//! The objects of a link, and the order in which the linker meets them.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use object::elf::Machine;
+
+use super::args::linker::LinkLine;
+use crate::format::Format;
+use crate::format::entries::{self, Table};
+use crate::format::symbols::Symbol;
+use crate::input::image::DeviceImage;
+use crate::input::part::Part;
+use crate::input::symbols::LazySymbols;
+
+/// An index into [`Inputs::objects`]. Indices follow the order of first mention.
+pub type ObjectId = usize;
+
+/// An object, an archive member or a shared library.
+pub struct Object {
+    pub part: Arc<Part>,
+    /// An error here matters only if the link needs the object.
+    pub(super) offload: Result<Offload>,
+    pub(super) symbols: LazySymbols,
+}
+
+/// What one host object brings to an offload link.
+#[derive(Default)]
+pub struct Offload {
+    /// The images that still need a device link.
+    pub images: Vec<DeviceImage>,
+    /// The tables that it adds offload entries to.
+    pub tables: Vec<Table>,
+    /// The hooks that it leaves for a device link to define.
+    pub hooks: Vec<Vec<u8>>,
+    /// The hooks that it defines, because it is the result of another tool's device link.
+    pub supplied_hooks: Vec<Vec<u8>>,
+    /// It is a registration object, so a wrapper has already done this link's device part.
+    pub is_registration: bool,
+    /// It registers CUDA kernels by itself.
+    pub has_cuda_stubs: bool,
+}
+
+impl Offload {
+    pub fn is_empty(&self) -> bool {
+        self.images.is_empty() && self.tables.is_empty()
+    }
+
+    /// Whether the host can launch, or name, anything in its device code.
+    pub fn registers_something(&self) -> bool {
+        !self.tables.is_empty() || !self.hooks.is_empty()
+    }
+}
+
+impl Object {
+    pub fn offload(&self) -> Result<&Offload> {
+        self.offload.as_ref().map_err(|error| anyhow!("{}: {error:#}", self.part.origin))
+    }
+
+    /// Whether it holds device code or entries, or is too damaged to tell.
+    pub fn may_offload(&self) -> bool {
+        self.offload.as_ref().map_or(true, |offload| !offload.is_empty())
+    }
+
+    /// The host's global symbols. A file that is no host code, such as a bare package, has none.
+    pub fn symbols(&self) -> Result<&[Symbol<'_>]> {
+        self.symbols_without_context().with_context(|| self.part.origin.to_string())
+    }
+
+    pub(super) fn symbols_without_context(&self) -> Result<&[Symbol<'_>]> {
+        match Format::of(&self.part.data) {
+            Format::Elf | Format::Bitcode => self.symbols.get(|| Ok(self.part.data.clone())),
+            _ => Ok(&[]),
+        }
+    }
+
+    /// The names of the kernels and variables that it has offload entries for.
+    pub fn entry_names(&self) -> Result<Vec<&[u8]>> {
+        let data = &self.part.data;
+        if Format::of(data) == Format::Bitcode {
+            return Ok(self.entry_symbols()?.into_iter().filter_map(entries::name_of_symbol).collect());
+        }
+        let names = self.offload()?.tables.iter().map(|table| entries::names(data, table));
+        Ok(names.collect::<Result<Vec<_>>>().with_context(|| self.part.origin.to_string())?.concat())
+    }
+
+    /// The symbols of those entries.
+    pub fn entry_symbols(&self) -> Result<Vec<&[u8]>> {
+        if self.offload()?.tables.is_empty() {
+            return Ok(Vec::new());
+        }
+        let defined = self.symbols()?.iter().filter(|symbol| symbol.is_definition());
+        Ok(defined.map(|symbol| symbol.name).filter(|name| entries::name_of_symbol(name).is_some()).collect())
+    }
+}
+
+/// What the linker meets next.
+#[derive(Clone, Debug)]
+pub enum Element {
+    /// Linked whether needed or not.
+    Object(ObjectId),
+    /// Linked only if needed: an archive's members, or the objects after `--start-lib`.
+    Lazy(Range<ObjectId>),
+    Shared {
+        id: ObjectId,
+        as_needed: bool,
+    },
+    StartGroup,
+    EndGroup,
+    Undefined(Vec<u8>),
+}
+
+/// An archive or shared library.
+#[derive(Clone, Debug)]
+pub struct Library {
+    pub path: PathBuf,
+    /// It was named with `-l`, and found on the search path.
+    pub was_searched: bool,
+}
+
+#[derive(Default)]
+pub struct Inputs {
+    pub objects: Vec<Object>,
+    pub sequence: Vec<Element>,
+    pub libraries: Vec<Library>,
+    /// The indices of the arguments that are bare packages. The host linker does not get those.
+    pub package_args: Vec<usize>,
+    /// The inputs that we could not find. That is no error, since the host linker may find them.
+    pub missing: Vec<String>,
+    /// Whether a script has a `SECTIONS` command, which can name input files that we do not see.
+    pub has_layout_script: bool,
+    /// The value of a script's `OUTPUT`.
+    pub script_output: Option<PathBuf>,
+    /// The processor of the first ELF object.
+    pub machine: Option<Machine>,
+}
+
+impl Inputs {
+    /// False when there is surely no device code, or when another wrapper has linked it and called
+    /// fatlink as its linker.
+    pub fn may_need_wrapper(&self, line: &LinkLine) -> bool {
+        let may_have_unseen_inputs = !self.missing.is_empty() || self.has_layout_script || line.remaps_inputs;
+        let has_work = self.objects.iter().any(Object::may_offload)
+            || (line.folds_all_functions && self.has_cuda_stubs());
+        let is_registration = |element: &Element| match element {
+            Element::Object(id) => self.objects[*id].offload().is_ok_and(|offload| offload.is_registration),
+            _ => false,
+        };
+        (has_work || may_have_unseen_inputs) && !self.sequence.iter().any(is_registration)
+    }
+
+    /// The inputs that are missing or damaged, and so may be the cause of a failure.
+    pub fn unread(&self) -> Vec<String> {
+        let damaged = self.objects.iter().filter_map(|object| object.offload().err());
+        self.missing.iter().cloned().chain(damaged.map(|error| error.to_string())).collect()
+    }
+
+    /// Whether some object has CUDA kernels that are linked already, or register themselves.
+    pub fn has_cuda_stubs(&self) -> bool {
+        self.objects.iter().any(|object| object.offload.as_ref().is_ok_and(|offload| offload.has_cuda_stubs))
+    }
+}

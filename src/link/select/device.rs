@@ -1,0 +1,193 @@
+//! Gathers the images for each GPU, and adds the archive members that their undefined symbols need.
+
+use anyhow::{Result, bail, ensure};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::best_fit;
+use super::host::Prediction;
+use crate::format::symbols::{State, Symbol};
+use crate::format::{Format, cubin, elf};
+use crate::input::image::DeviceImage;
+use crate::link::nvcc::{self, symbols_of};
+use crate::link::objects::{Inputs, ObjectId};
+use crate::link::selection::{Group, Member, Reason, Source};
+use crate::origin::Printable;
+use crate::sys::parallel;
+use crate::target::{Consumer, Family, Form, OffloadKind, Target};
+
+pub fn groups<'a>(
+    inputs: &'a Inputs,
+    taken: &[Source<'a>],
+    targets: &[Target],
+    host: &Prediction,
+) -> Result<Vec<Group<'a>>> {
+    let is_taken: FxHashSet<ObjectId> = taken.iter().map(|source| source.id).collect();
+    // `Inputs::unread` reports the objects that are too damaged to scan.
+    let left: Vec<Source> = (inputs.objects.iter().enumerate())
+        .filter(|(id, object)| object.may_offload() && !is_taken.contains(id))
+        .filter_map(|(id, object)| {
+            Some(Source { id, object, offload: object.offload().ok()?, reason: Reason::Named })
+        })
+        .collect();
+    let cost = |_: &Target| (taken.len() + left.len()) * (16 << 10);
+    let groups = parallel::map(targets, cost, |target| {
+        let mut members: Vec<Member> = Vec::with_capacity(taken.len());
+        for source in taken {
+            members.extend(best_fit::members(source, target)?);
+        }
+        let mut kinds: Vec<OffloadKind> = members
+            .iter()
+            .map(|member| member.image.kind)
+            .filter(|&kind| kind != OffloadKind::None)
+            .collect();
+        ensure!(!kinds.is_empty(), "none of the inputs has device code that {target} can run");
+        kinds.sort();
+        kinds.dedup();
+        let mut group = Group { target: target.clone(), kinds, members, unread: Vec::new() };
+        add_needed_members(&mut group, &left, inputs, host)?;
+        Ok(group)
+    });
+    let mut groups: Vec<Group> = groups.into_iter().collect::<Result<_>>()?;
+    let is_left_out = groups.iter().map(|group| is_library_only_gpu(group, &groups));
+    let mut is_left_out = is_left_out.collect::<Result<Vec<bool>>>()?.into_iter();
+    groups.retain(|_| is_left_out.next() == Some(false));
+    Ok(groups)
+}
+
+/// Whether the group holds only a library that was built for an earlier GPU than the program, and cannot be
+/// linked because it calls the program. The later GPU's group then has both.
+fn is_library_only_gpu(group: &Group, groups: &[Group]) -> Result<bool> {
+    let ids = |group: &Group| -> FxHashSet<ObjectId> {
+        group.members.iter().map(|member| member.source.id).collect()
+    };
+    let is_later = |other: &&Group| {
+        other.members.len() > group.members.len()
+            && group.target.fit(Form::Machine, &other.target, Consumer::Link).is_some()
+    };
+    let Some(later) = groups.iter().filter(is_later).find(|other| ids(group).is_subset(&ids(other))) else {
+        return Ok(false);
+    };
+    let defined = symbol_names(group, |symbol| symbol.is_definition())?;
+    let defined_later = symbol_names(later, |symbol| symbol.is_definition())?;
+    let undefined = symbol_names(group, |symbol| symbol.state == State::Undefined)?;
+    Ok(undefined.iter().any(|name| !defined.contains(name) && defined_later.contains(name)))
+}
+
+fn symbol_names<'a>(group: &Group<'a>, is_wanted: fn(&Symbol) -> bool) -> Result<FxHashSet<&'a [u8]>> {
+    let mut names: FxHashSet<&[u8]> = FxHashSet::default();
+    for member in &group.members {
+        names.extend(symbols_of(member)?.iter().filter(|symbol| is_wanted(symbol)).map(|symbol| symbol.name));
+    }
+    Ok(names)
+}
+
+fn comes_from_driver(name: &[u8], image: &DeviceImage) -> bool {
+    cubin::comes_from_driver(name)
+        && !image.is(Format::Bitcode)
+        && image.target.family() == Some(Family::Nvidia)
+}
+
+/// The archive members that the host does not take, for one GPU.
+#[derive(Default)]
+struct Spare<'a> {
+    /// The first member that defines each symbol.
+    definers: FxHashMap<&'a [u8], Member<'a>>,
+    /// Members that are linked as soon as a symbol is left undefined, since we cannot see what they define.
+    undecidable: Vec<Member<'a>>,
+    /// Damage in a member that nothing needs is no error, so these are reported only if the link fails.
+    errors: Vec<String>,
+}
+
+impl<'a> Spare<'a> {
+    fn new(left: &[Source<'a>], group: &Group) -> Spare<'a> {
+        let mut spare = Spare::default();
+        let mut members: Vec<Member> = Vec::new();
+        for source in left {
+            match best_fit::members(source, &group.target) {
+                Ok(found) => members.extend(found),
+                Err(error) => spare.errors.push(format!("{error:#}")),
+            }
+        }
+        if members.is_empty() {
+            return spare;
+        }
+        spare.undecidable = nvcc::take_undecidable(&mut members, &group.members);
+        spare.undecidable.iter_mut().for_each(|member| member.source.reason = Reason::DeviceMayNeed);
+        for member in members {
+            match symbols_of(&member) {
+                Ok(symbols) => {
+                    for symbol in symbols.iter().filter(|symbol| symbol.is_definition()) {
+                        spare.definers.entry(symbol.name).or_insert(member);
+                    }
+                }
+                Err(error) => spare.errors.push(format!("{error:#}")),
+            }
+        }
+        spare
+    }
+}
+
+/// Adds the members that the host does not need but that define what the device code lacks.
+fn add_needed_members<'a>(
+    group: &mut Group<'a>,
+    left: &[Source<'a>],
+    inputs: &Inputs,
+    host: &Prediction,
+) -> Result<()> {
+    let Spare { definers, mut undecidable, errors } = Spare::new(left, group);
+    group.unread = errors;
+    if definers.is_empty() && undecidable.is_empty() {
+        return Ok(());
+    }
+    if group.members.iter().any(nvcc::hides_symbols) {
+        group.members.append(&mut undecidable);
+    }
+
+    let mut defined: FxHashSet<&[u8]> = FxHashSet::default();
+    let mut wanted: Vec<(&[u8], ObjectId)> = Vec::new();
+    let (mut members_read, mut next): (usize, usize) = (0, 0);
+    loop {
+        for member in &group.members[members_read..] {
+            for symbol in symbols_of(member)? {
+                if symbol.is_definition() {
+                    defined.insert(symbol.name);
+                } else if symbol.state == State::Undefined && !comes_from_driver(symbol.name, member.image) {
+                    wanted.push((symbol.name, member.source.id));
+                }
+            }
+        }
+        members_read = group.members.len();
+        let Some(&(symbol, by)) = wanted.get(next) else { return Ok(()) };
+        next += 1;
+        if defined.contains(symbol) {
+            continue;
+        }
+        let Some(mut member) = definers.get(symbol).copied() else {
+            group.members.append(&mut undecidable);
+            continue;
+        };
+        let id = member.source.id;
+        let is_shared = |(definer, _): (ObjectId, bool)| elf::is_shared(&inputs.objects[definer].part.data);
+        // Code for a CPU is linked against the same shared library as the host.
+        if group.target.family() == Some(Family::Cpu) && host.definition(symbol, id).is_some_and(is_shared) {
+            continue;
+        }
+        // The member brings the symbol, and overrides the weak definitions of any others that it defines.
+        let strong = symbols_of(&member)?.iter().filter(|other| other.state == State::Defined);
+        for Symbol { name, .. } in strong.filter(|other| other.name == symbol || defined.contains(other.name))
+        {
+            // A shared library has had a device link of its own, so its definitions do not conflict.
+            if let Some((definer, true)) = host.definition(name, id).filter(|&found| !is_shared(found)) {
+                bail!(
+                    "the host takes '{}' from {}, but {} would get another definition of it, from {}",
+                    Printable(name),
+                    inputs.objects[definer].part.origin,
+                    group.target,
+                    member.source.origin()
+                );
+            }
+        }
+        member.source.reason = Reason::DeviceNeeds { symbol, by };
+        group.members.push(member);
+    }
+}

@@ -1,0 +1,124 @@
+//! The device code that was chosen for a link, grouped by GPU. `select` makes the choice.
+
+use std::collections::BTreeMap;
+
+use super::objects::{Inputs, Object, ObjectId, Offload};
+use crate::input::image::DeviceImage;
+use crate::origin::{Origin, name_some};
+use crate::target::{Family, OffloadKind, Target};
+
+/// Why an object is in the link.
+#[derive(Clone, Copy, Debug)]
+pub enum Reason<'a> {
+    /// It is on the command line, or under `--whole-archive`.
+    Named,
+    /// `by` is absent when the command line itself asks for the symbol.
+    HostNeeds {
+        symbol: &'a [u8],
+        by: Option<ObjectId>,
+    },
+    DeviceNeeds {
+        symbol: &'a [u8],
+        by: ObjectId,
+    },
+    /// The symbols of nvcc's LTO code cannot be read, so we cannot tell whether the device needs it.
+    DeviceMayNeed,
+    /// A finished link showed that the host linker takes it.
+    Observed,
+}
+
+impl Reason<'_> {
+    pub fn is_for_device(&self) -> bool {
+        matches!(self, Reason::DeviceNeeds { .. } | Reason::DeviceMayNeed)
+    }
+}
+
+/// Whether the host linker takes an object, as finished links have shown. This overrides the prediction.
+pub type Corrections = BTreeMap<ObjectId, bool>;
+
+/// An object with device code or offload entries.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    pub id: ObjectId,
+    pub object: &'a Object,
+    pub offload: &'a Offload,
+    pub reason: Reason<'a>,
+}
+
+impl<'a> Source<'a> {
+    pub fn origin(&self) -> &'a Origin {
+        &self.object.part.origin
+    }
+
+    /// The names of `sources` for a message, or `None` if there are none.
+    pub fn names(sources: impl IntoIterator<Item = &'a Source<'a>>) -> Option<String> {
+        let origins: Vec<&Origin> = sources.into_iter().map(Source::origin).collect();
+        (!origins.is_empty()).then(|| name_some(origins))
+    }
+}
+
+/// An image in a device link, and the object that it comes from.
+#[derive(Clone, Copy)]
+pub struct Member<'a> {
+    pub source: Source<'a>,
+    pub image: &'a DeviceImage,
+}
+
+/// The inputs of one device link.
+pub struct Group<'a> {
+    pub target: Target,
+    /// The runtimes that the result is registered with.
+    pub kinds: Vec<OffloadKind>,
+    /// Never empty.
+    pub members: Vec<Member<'a>>,
+    /// The errors from archive members that might have defined what the group lacks, but cannot be read.
+    pub unread: Vec<String>,
+}
+
+impl<'a> Group<'a> {
+    pub fn images(&self) -> impl Iterator<Item = &'a DeviceImage> {
+        self.members.iter().map(|member| member.image)
+    }
+
+    /// The object to name in an error about the whole group.
+    pub fn first_origin(&self) -> &'a Origin {
+        self.members[0].source.origin()
+    }
+}
+
+pub struct Selection<'a> {
+    pub inputs: &'a Inputs,
+    /// Everything that the host linker takes.
+    pub host_objects: Vec<ObjectId>,
+    /// The host objects with device code or entries, in the order in which the linker takes them.
+    pub taken: Vec<Source<'a>>,
+    /// Sorted as LLVM orders images in a fat binary: by descending name.
+    pub groups: Vec<Group<'a>>,
+    /// Kernels that the program will lack.
+    pub warnings: Vec<String>,
+}
+
+impl Selection<'_> {
+    pub fn has_sycl(&self) -> bool {
+        let is_sycl = |group: &Group| {
+            group.kinds.contains(&OffloadKind::Sycl) || group.target.family() == Some(Family::Spirv)
+        };
+        self.groups.iter().any(is_sycl)
+    }
+
+    /// Roughly the bytes of scratch files: each image is there once as extracted, and once linked.
+    pub fn scratch_size(&self) -> u64 {
+        2 * self.taken.iter().map(|source| source.object.part.data.len() as u64).sum::<u64>()
+    }
+
+    /// The inputs that are missing or damaged, and so may be the cause of a failure.
+    pub fn unread(&self) -> Vec<String> {
+        let mut unread = self.inputs.unread();
+        for error in self.groups.iter().flat_map(|group| &group.unread) {
+            if !unread.contains(error) {
+                unread.push(error.clone());
+            }
+        }
+        unread
+    }
+}

@@ -1,0 +1,90 @@
+//! Finds the clang that matches the inputs, and works out its release without running it.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::{find_in, folders_in, named_program, variable, versioned};
+use crate::origin::printable_path;
+use crate::sys::path::folder_of;
+use crate::sys::path::os_string;
+use crate::sys::process::{parent_arguments, parent_program};
+use crate::target::Release;
+
+const VARIABLE: &str = "FATLINK_CLANG";
+
+#[derive(Clone, Debug)]
+pub struct Clang {
+    pub path: PathBuf,
+    pub release: Option<Release>,
+}
+
+impl Clang {
+    fn at(path: PathBuf) -> Clang {
+        let real = path.canonicalize().unwrap_or_else(|_| path.clone());
+        let by_name = || Release::parse(real.file_name()?.as_bytes().rsplit(|&byte| byte == b'-').next()?);
+        let by_headers =
+            || Some(Release(versioned(&folder_of(&real).join("../lib/clang"), "").first()?.0[0]));
+        Clang { release: by_name().or_else(by_headers), path }
+    }
+
+    /// The clang driver that is this process's parent, if any.
+    pub fn caller() -> Option<Clang> {
+        let parent = parent_program()?;
+        let name = parent.file_name()?.to_str()?;
+        let driver = name.trim_end_matches(|c: char| c.is_ascii_digit() || "-.+".contains(c));
+        driver.ends_with("clang").then(|| Clang::at(parent.clone()))
+    }
+
+    /// The `--cuda-path` on the calling clang's command line. Clang forwards it only in some links.
+    pub fn callers_cuda_path() -> Option<PathBuf> {
+        Clang::caller()?;
+        parent_arguments()
+            .iter()
+            .rev()
+            .find_map(|arg| Some(os_string(arg.as_bytes().strip_prefix(b"--cuda-path=")?).into()))
+    }
+
+    /// The clang that the user chose with `--clang-path` or, failing that, `FATLINK_CLANG`.
+    pub fn chosen(option: Option<&Path>) -> Result<Option<Clang>> {
+        let Some(name) = option.map(Path::to_owned).or_else(|| variable(VARIABLE)) else { return Ok(None) };
+        let source = if option.is_some() { "--clang-path" } else { VARIABLE };
+        let path = named_program(&name)
+            .with_context(|| format!("clang {} not found; {source} names it", printable_path(&name)))?;
+        Ok(Some(Clang::at(path)))
+    }
+
+    /// Finds a clang new enough to read bitcode from release `producer`, preferring the calling clang.
+    pub fn find(option: Option<&Path>, producer: Option<Release>) -> Result<Clang> {
+        if let Some(chosen) = Clang::chosen(option)? {
+            return Ok(chosen);
+        }
+        let path = folders_in("PATH");
+        let of_producer = || {
+            let Release(number) = producer?;
+            find_in(&path, format!("clang-{number}"))
+                .or_else(|| find_in([&format!("/usr/lib/llvm-{number}/bin").into()], "clang"))
+        };
+        let any_release =
+            || path.iter().flat_map(|folder| versioned(folder, "clang-")).map(|(_, program)| program);
+        let others = std::iter::once_with(of_producer)
+            .chain(std::iter::once_with(|| find_in(&path, "clang")))
+            .flatten();
+        let mut candidates = Clang::caller().into_iter().chain(others.chain(any_release()).map(Clang::at));
+        candidates.find(|clang| clang.release.is_none_or(|release| Some(release) >= producer)).with_context(|| {
+            let wanted = producer.map_or("clang".to_owned(), |Release(number)| format!("clang {number} or later"));
+            format!("{wanted} not found; looked at the program that started this link, in PATH and in /usr/lib/llvm-*; name one with --clang-path or {VARIABLE}")
+        })
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        folder_of(&self.path.canonicalize().unwrap_or_else(|_| self.path.clone())).to_owned()
+    }
+}
+
+/// Finds LLVM's `clang-linker-wrapper`, for the links that fatlink hands over to it.
+pub fn llvm_wrapper(option: Option<&Path>) -> Option<PathBuf> {
+    let beside_clang = Clang::find(option, None).ok().map(|clang| clang.folder());
+    find_in(beside_clang.iter().chain(&folders_in("PATH")), "clang-linker-wrapper")
+}

@@ -1,0 +1,104 @@
+//! Finds the real host linker, skipping fatlink's shims.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use bstr::ByteSlice;
+
+use super::clang::Clang;
+use super::{find_in, folders_in, is_ours, named_program, variable};
+use crate::format::script;
+use crate::origin::printable_path;
+use crate::sys::path::os_string;
+use crate::sys::process::Command;
+
+const VARIABLE: &str = "FATLINK_LINKER";
+
+/// Linkers differ in which archive members they take, and where they look for libraries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flavor {
+    Bfd,
+    Gold,
+    Lld,
+    Mold,
+}
+
+#[derive(Clone, Debug)]
+pub struct Linker {
+    pub path: PathBuf,
+}
+
+impl Linker {
+    /// Finds the linker that `requested` (`--linker-path`) names or, without it, the one named like
+    /// `invoked_as` (`argv[0]`). Each of `triples` is tried as a prefix of that name, as in a cross
+    /// toolchain.
+    pub fn find(requested: Option<&Path>, invoked_as: &Path, triples: &[String]) -> Result<Linker> {
+        let named = |name: &Path, source: &str| -> Result<Linker> {
+            let path = named_program(name).filter(|path| !is_ours(path));
+            let place = if name.components().count() > 1 { "" } else { " in PATH" };
+            Ok(Linker {
+                path: path.with_context(|| {
+                    format!("linker {} not found{place}; {source} names it", printable_path(name))
+                })?,
+            })
+        };
+        if let Some(path) = requested.filter(|path| !is_ours(path)) {
+            return named(path, "--linker-path");
+        }
+
+        // The compiler found a shim in place of the linker of this name, so continue the compiler's search.
+        let own_name = requested.unwrap_or(invoked_as).file_name().unwrap_or_default().as_bytes();
+        let name = match own_name.rsplit_once_str("ld.") {
+            Some((_, flavor)) if flavor != b"fatlink" => os_string(&[b"ld.", flavor].concat()),
+            _ => match variable(VARIABLE) {
+                Some(chosen) => return named(&chosen, VARIABLE),
+                None => "ld".into(),
+            },
+        };
+        let mut folders: Vec<PathBuf> = folders_in("COMPILER_PATH");
+        folders.extend(Clang::caller().map(|clang| clang.folder()));
+        folders.extend(folders_in("PATH"));
+        let prefixed =
+            triples.iter().map(|triple| os_string(&[triple.as_bytes(), b"-", name.as_bytes()].concat()));
+        let path = prefixed.chain([name.clone()]).find_map(|name| find_in(&folders, name));
+        let path = path.with_context(|| {
+            format!(
+                "linker {} not found; looked in COMPILER_PATH, beside the compiler and in PATH",
+                printable_path(&name)
+            )
+        })?;
+        Ok(Linker { path })
+    }
+
+    /// Identifies the linker by its file name after resolving symlinks, since `ld` may be any flavor.
+    pub fn flavor(&self) -> Flavor {
+        let real = self.path.canonicalize().unwrap_or_else(|_| self.path.clone());
+        let name = real.file_name().unwrap_or_default().as_bytes();
+        let known = [("lld", Flavor::Lld), ("mold", Flavor::Mold), ("gold", Flavor::Gold)];
+        known.into_iter().find(|(part, _)| name.contains_str(part)).map_or(Flavor::Bfd, |(_, flavor)| flavor)
+    }
+
+    /// The folders that the linker searches after those on its command line.
+    pub fn default_search_dirs(&self, emulation: Option<&str>) -> Vec<OsString> {
+        match self.flavor() {
+            Flavor::Lld | Flavor::Mold => Vec::new(),
+            Flavor::Gold => {
+                let multiarch = format!("/{}-linux-gnu", std::env::consts::ARCH);
+                [&multiarch[..], ""]
+                    .iter()
+                    .flat_map(|sub| ["=/lib", "=/usr/lib"].map(|dir| format!("{dir}{sub}").into()))
+                    .collect()
+            }
+            // GNU ld has the folders in its default linker script, which `--verbose` prints.
+            Flavor::Bfd => {
+                let mut command = Command::new(&self.path);
+                command.args(emulation.into_iter().flat_map(|name| ["-m", name])).arg("--verbose");
+                let output = command.query().map(|(_, output)| output).unwrap_or_default();
+                let lines = output.lines().filter(|line| line.starts_with(b"SEARCH_DIR"));
+                lines.flat_map(script::search_dirs).map(os_string).collect()
+            }
+        }
+    }
+}
