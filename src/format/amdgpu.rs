@@ -1,17 +1,17 @@
-//! What a code object, AMD's ELF, says about its GPU and its kernels.
+//! Reads the target GPU and the kernels of a code object, AMD's ELF format for device code.
 
 use anyhow::{Context, Result};
-use object::elf;
+use object::elf::NoteType;
 use rmpv::ValueRef;
 use rustc_hash::FxHashMap;
 
 use super::elf::Elf;
-use super::fields::Fields;
 use super::kernel::Kernel;
 
 pub const TRIPLE: &str = "amdgcn-amd-amdhsa";
 
-const METADATA_NOTE: u32 = 32;
+/// `NT_AMDGPU_METADATA`, whose contents are MessagePack.
+const METADATA_NOTE: NoteType = NoteType(32);
 const MAX_METADATA_DEPTH: usize = 64;
 
 #[rustfmt::skip]
@@ -28,7 +28,7 @@ const PROCESSORS: &[(u32, &str)] = &[
     (0x54, "11-generic"), (0x59, "12-generic"),
 ];
 
-/// As in `gfx90a:sramecc+:xnack-`. A processor that we do not know goes by its number.
+/// The target ID, such as `gfx90a:sramecc+:xnack-`. An unknown processor is shown by its number.
 pub fn target_id(data: &[u8]) -> Result<String> {
     let elf = Elf::parse(data)?;
     let flags = elf.flags.0;
@@ -36,7 +36,8 @@ pub fn target_id(data: &[u8]) -> Result<String> {
         Some((_, name)) => format!("gfx{name}"),
         None => format!("amdgpu-{:#x}", flags & 0xFF),
     };
-    // Before version 4 of the format a feature has one bit, and cannot be left open.
+    // From code object version 4 a feature has two bits: unsupported, any, off or on. Before that it
+    // has one, which is set for "on".
     let (sramecc, xnack) = match elf.abi_version {
         0 | 1 => ((flags >> 9 & 1) * 3, (flags >> 8 & 1) * 3),
         _ => (flags >> 10 & 3, flags >> 8 & 3),
@@ -52,45 +53,29 @@ pub fn target_id(data: &[u8]) -> Result<String> {
 pub fn kernels(data: &[u8]) -> Result<Vec<Kernel>> {
     let elf = Elf::parse(data)?;
     let sizes: FxHashMap<&[u8], u64> =
-        elf.symbols()?.iter().map(|symbol| (symbol.name, symbol.size)).collect();
+        elf.named_symbols()?.iter().map(|(name, symbol)| (*name, symbol.size)).collect();
     let mut kernels: Vec<Kernel> = Vec::new();
-    let mut read = elf.reader();
-    for section in elf.sections.iter().filter(|section| section.kind == elf::SHT_NOTE) {
-        // Partitioned LTO leaves one note for each partition.
-        for mut note in metadata_notes(Fields(read(section)?))? {
-            let metadata = rmpv::decode::read_value_ref_with_max_depth(&mut note, MAX_METADATA_DEPTH)
-                .context("damaged kernel metadata")?;
-            let Some(ValueRef::Array(described)) = field(&metadata, "amdhsa.kernels") else { continue };
-            for kernel in described {
-                let Some(ValueRef::String(name)) = field(kernel, ".name") else { continue };
-                let number = |key: &str| field(kernel, key)?.as_u64();
-                kernels.push(Kernel {
-                    name: name.as_bytes().to_vec(),
-                    code_size: sizes.get(name.as_bytes()).copied(),
-                    registers: number(".vgpr_count"),
-                    scalar_registers: number(".sgpr_count"),
-                    shared: number(".group_segment_fixed_size"),
-                    stack: number(".private_segment_fixed_size"),
-                });
-            }
+    // Partitioned LTO leaves one metadata note for each partition.
+    for mut note in
+        elf.notes()?.into_iter().filter(|note| note.owner == b"AMDGPU" && note.kind == METADATA_NOTE)
+    {
+        let metadata = rmpv::decode::read_value_ref_with_max_depth(&mut note.contents, MAX_METADATA_DEPTH)
+            .context("damaged kernel metadata")?;
+        let Some(ValueRef::Array(described)) = field(&metadata, "amdhsa.kernels") else { continue };
+        for kernel in described {
+            let Some(ValueRef::String(name)) = field(kernel, ".name") else { continue };
+            let number = |key: &str| field(kernel, key)?.as_u64();
+            kernels.push(Kernel {
+                name: name.as_bytes().to_vec(),
+                code_size: sizes.get(name.as_bytes()).copied(),
+                registers: number(".vgpr_count"),
+                scalar_registers: number(".sgpr_count"),
+                shared: number(".group_segment_fixed_size"),
+                stack: number(".private_segment_fixed_size"),
+            });
         }
     }
     Ok(kernels)
-}
-
-fn metadata_notes(notes: Fields<'_>) -> Result<Vec<&[u8]>> {
-    let mut found: Vec<&[u8]> = Vec::new();
-    let mut offset: u64 = 0;
-    while offset < notes.0.len() as u64 {
-        let owner = notes.slice(offset + 12, notes.u32(offset, "note owner size")?.into(), "note owner")?;
-        let body_offset = offset + 12 + (owner.len() as u64).next_multiple_of(4);
-        let body = notes.slice(body_offset, notes.u32(offset + 4, "note size")?.into(), "note")?;
-        if owner == b"AMDGPU\0" && notes.u32(offset + 8, "note type")? == METADATA_NOTE {
-            found.push(body);
-        }
-        offset = body_offset + (body.len() as u64).next_multiple_of(4);
-    }
-    Ok(found)
 }
 
 fn field<'a>(map: &'a ValueRef<'a>, key: &str) -> Option<&'a ValueRef<'a>> {

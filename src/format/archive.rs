@@ -4,17 +4,21 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
+use object::archive::{Header, TERMINATOR};
+use object::pod;
 use object::read::archive::{ArchiveFile, ArchiveMember, ArchiveOffset};
 
 use super::budget::Budget;
 use super::fields::Fields;
+use super::magic;
 use crate::bytes::{Bytes, Rope};
 use crate::origin::Printable;
 
-pub const MAGIC: &[u8] = b"!<arch>\n";
-pub const THIN_MAGIC: &[u8] = b"!<thin>\n";
-const HEADER_SIZE: u64 = 60;
-/// That of a path. Every message about a nested member repeats the names around it.
+pub const MAGIC: &[u8] = magic::ARCHIVE;
+pub const THIN_MAGIC: &[u8] = magic::THIN_ARCHIVE;
+const HEADER_SIZE: u64 = size_of::<Header>() as u64;
+/// The longest path that Linux allows. Names are limited because every message about a nested member
+/// repeats the names of the archives around it.
 const MAX_NAME_SIZE: usize = 4096;
 
 pub enum Member<'a> {
@@ -33,7 +37,7 @@ pub enum Member<'a> {
     },
 }
 
-/// The members that can be read, and what is wrong if not all can.
+/// The members that can be read, and an error if the archive is damaged and some cannot.
 pub fn members(data: &[u8]) -> (Vec<Member<'_>>, Result<()>) {
     let mut members: Vec<Member> = Vec::new();
     let read = if data.starts_with(THIN_MAGIC) { read_thin } else { read_stored };
@@ -58,7 +62,7 @@ fn read_stored<'a>(data: &'a [u8], members: &mut Vec<Member<'a>>) -> Result<()> 
         next = add(member.with_context(|| format!("member header after offset {next}"))?)?;
         Ok(())
     });
-    // Linkers go by the index, and so can reach the members behind a damaged one.
+    // Linkers find members through the symbol index, so they can reach those after a damaged member.
     if outcome.is_err() {
         let indexed = archive.symbols().into_iter().flatten().flatten().map_while(Result::ok);
         for offset in indexed.map(|symbol| symbol.offset().0).collect::<BTreeSet<u64>>() {
@@ -88,7 +92,8 @@ pub fn member_at(data: &[u8], offset: u64) -> Result<(&[u8], &[u8])> {
     read().with_context(|| format!("damaged archive: member header at offset {offset}"))
 }
 
-/// Read here because `object` rejects the `/name:offset` form that GNU ar gives nested members.
+/// Thin archives are parsed here because `object` rejects the `/name:offset` form that GNU ar
+/// uses for the members of a nested archive.
 fn read_thin<'a>(data: &'a [u8], members: &mut Vec<Member<'a>>) -> Result<()> {
     let mut budget = Budget::for_text(data, "the names of members");
     let mut names: &[u8] = &[];
@@ -99,11 +104,13 @@ fn read_thin<'a>(data: &'a [u8], members: &mut Vec<Member<'a>>) -> Result<()> {
         let number = |text: &[u8], field: &str| -> Result<u64> {
             text.trim_ascii().to_str().ok().and_then(|text| text.parse().ok()).with_context(|| place(field))
         };
-        let header = Fields(data).slice(offset, HEADER_SIZE, "member header")?;
+        let (header, _) =
+            pod::from_bytes::<Header>(Fields(data).slice(offset, HEADER_SIZE, "member header")?)
+                .expect("the slice has the size of a header");
         offset += HEADER_SIZE;
-        let name = header[..16].split(|&byte| byte == b' ').next().unwrap_or_default();
+        let name = header.name.split(|&byte| byte == b' ').next().unwrap_or_default();
         if let b"/" | b"/SYM64/" | b"//" = name {
-            let table = Fields(data).slice(offset, number(&header[48..58], "size")?, "archive table")?;
+            let table = Fields(data).slice(offset, number(&header.size, "size")?, "archive table")?;
             offset = (offset + table.len() as u64).next_multiple_of(2);
             if name == b"//" {
                 names = table;
@@ -129,11 +136,14 @@ fn read_thin<'a>(data: &'a [u8], members: &mut Vec<Member<'a>>) -> Result<()> {
 pub struct NewMember<'a> {
     pub name: &'a [u8],
     pub data: Bytes,
-    /// What the index says that this member defines.
+    /// The symbols to list for this member in the archive's index.
     pub symbols: Vec<&'a [u8]>,
 }
 
-/// Writes a GNU archive with an index, and with no dates or owners.
+/// Writes a GNU archive with a symbol index. Dates and owners are zero, so the output is reproducible.
+///
+/// The `ar_archive_writer` crate does not fit here: it takes only UTF-8 names, finds symbols itself,
+/// and copies each member to a stream, where this shares the members' bytes.
 pub fn write(members: &[NewMember]) -> Result<Rope> {
     let mut long_names: Vec<u8> = Vec::new();
     let mut body = Rope::default();
@@ -168,11 +178,21 @@ pub fn write(members: &[NewMember]) -> Result<Rope> {
 }
 
 fn push_member(archive: &mut Rope, name: &[u8], mode: &str, data: Bytes) {
-    let mut header = name.to_vec();
-    header.resize(16, b' ');
-    header.extend(format!("{:<12}{:<6}{:<6}{mode:<8}{:<10}`\n", 0, 0, 0, data.len()).bytes());
+    let header = Header {
+        name: space_padded(name),
+        date: space_padded(b"0"),
+        uid: space_padded(b"0"),
+        gid: space_padded(b"0"),
+        mode: space_padded(mode.as_bytes()),
+        size: space_padded(data.len().to_string().as_bytes()),
+        terminator: TERMINATOR,
+    };
     let padding = vec![b'\n'; data.len() % 2];
-    archive.push(header);
+    archive.push(pod::bytes_of(&header).to_vec());
     archive.push(data);
     archive.push(padding);
+}
+
+fn space_padded<const N: usize>(text: &[u8]) -> [u8; N] {
+    std::array::from_fn(|index| text.get(index).copied().unwrap_or(b' '))
 }

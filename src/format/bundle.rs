@@ -5,31 +5,83 @@ use std::io::{self, Read};
 
 use anyhow::{Context, Result, bail, ensure};
 use md5::{Digest, Md5};
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, Unaligned};
 use zstd::zstd_safe::CParameter;
 
 use super::Format;
-use super::fields::{Fields, Put};
+use super::fields::Fields;
 use super::sequence::read_each;
 use super::stored::{Method, Stored};
 use crate::bytes::{Bytes, Rope};
 use crate::target::{OffloadKind, Target};
 
-pub const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
-pub const COMPRESSED_MAGIC: &[u8] = b"CCOB";
-/// The host section of bundles that the runtime loads.
+pub const MAGIC: &[u8] = &PLAIN_MAGIC;
+const PLAIN_MAGIC: [u8; 24] = *b"__CLANG_OFFLOAD_BUNDLE__";
+const COMPRESSED_MAGIC: [u8; 4] = *b"CCOB";
+/// The host section for bundles that the runtime loads.
 pub const SECTION: &str = ".hip_fatbin";
-/// The HIP runtime loads code objects in place, from whole pages.
+/// The HIP runtime loads code objects in place, so each must start on a page boundary.
 pub const ALIGNMENT: u64 = 4096;
 pub const DEFAULT_LEVEL: i32 = 3;
 
-/// The runtime skips this entry, but the format requires it, whatever the real host is.
+/// The format requires a host entry. The runtime skips it, so this ID serves for every host.
 const HOST_ID: &str = "host-x86_64-unknown-linux-gnu-";
 const METHOD_ZLIB: u16 = 0;
 const METHOD_ZSTD: u16 = 1;
 const MAX_ENTRIES: u64 = 4096;
 const MAX_ID_SIZE: u64 = 4096;
 
-/// What an entry is for, as in `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack+`.
+/// The start of a plain bundle. An [`EntryHeader`] and an ID follow for each entry, and then the images.
+#[derive(FromBytes, IntoBytes, Immutable, Unaligned)]
+#[repr(C)]
+struct Header {
+    magic: [u8; 24],
+    entry_count: U64,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable, Unaligned)]
+#[repr(C)]
+struct EntryHeader {
+    /// From the start of the bundle.
+    offset: U64,
+    size: U64,
+    id_size: U64,
+}
+
+/// The start of a compressed bundle. The version decides what `Sizes` is. One compressed stream
+/// follows, which holds a whole plain bundle.
+#[derive(FromBytes, IntoBytes, Immutable, Unaligned)]
+#[repr(C)]
+struct CompressedHeader<Sizes> {
+    prefix: CompressedPrefix,
+    sizes: Sizes,
+    /// The first bytes of the MD5 digest of the plain bundle.
+    hash: [u8; 8],
+}
+
+#[derive(FromBytes, IntoBytes, Immutable, Unaligned)]
+#[repr(C)]
+struct CompressedPrefix {
+    magic: [u8; 4],
+    version: U16,
+    method: U16,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable, Unaligned)]
+#[repr(C)]
+struct Sizes<Word> {
+    /// With the header.
+    total: Word,
+    decompressed: Word,
+}
+
+/// Version 1 records only the decompressed size.
+type CompressedHeaderV1 = CompressedHeader<U32>;
+type CompressedHeaderV2 = CompressedHeader<Sizes<U32>>;
+type CompressedHeaderV3 = CompressedHeader<Sizes<U64>>;
+
+/// The offload kind and target of an entry, such as `hipv4-amdgcn-amd-amdhsa--gfx90a:xnack+`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Id {
     pub text: Vec<u8>,
@@ -42,7 +94,7 @@ impl Id {
     pub fn parse(text: &[u8]) -> Id {
         let readable = String::from_utf8_lossy(text);
         let (kind, rest) = readable.split_once('-').unwrap_or((&readable, ""));
-        // Target IDs hold dashes too. Older compilers leave out an empty environment.
+        // A target ID can contain dashes too, and older compilers omit the triple's empty fourth part.
         let mut parts: Vec<&str> = rest.split('-').collect();
         let names_gpu = |part: &&str| part.starts_with("gfx") || part.starts_with("sm_");
         let triple_length = if parts.get(3).is_some_and(names_gpu) { 3 } else { parts.len().min(4) };
@@ -64,9 +116,9 @@ impl Id {
 
 #[derive(Clone)]
 pub struct Bundle {
-    /// All of it, as the file has it.
+    /// The whole bundle as the file stores it, compressed or not.
     pub bytes: Bytes,
-    /// Expands to the plain bundle, in which the entries lie.
+    /// Expands to the plain bundle, which the entries' offsets refer to.
     pub contents: Stored,
     pub entries: Vec<BundleEntry>,
 }
@@ -86,10 +138,10 @@ impl BundleEntry {
 }
 
 impl Bundle {
-    /// What each entry holds. The bundler takes one type of file at a time, so a compressed bundle
-    /// is decoded only as far as the first image for each triple.
+    /// The format of each entry. The bundler takes one type of file at a time, so images for the same
+    /// triple share a format, and a compressed bundle is decoded only up to each triple's first image.
     pub fn formats(&self) -> Result<Vec<Format>> {
-        const ENOUGH_TO_TELL: u64 = 1024;
+        const BYTES_TO_IDENTIFY: u64 = 1024;
         if self.contents.method == Method::Plain {
             return self.entries.iter().map(|entry| Ok(Format::of(&entry.image(&self.bytes)?))).collect();
         }
@@ -103,7 +155,7 @@ impl Bundle {
                 if *offset >= position && !by_triple.contains_key(&*id.target.triple) {
                     io::copy(&mut stream.take(offset - position), &mut io::sink())
                         .with_context(|| format!("cannot decompress as far as offset {offset}"))?;
-                    let start = take(stream, ENOUGH_TO_TELL.min(*size), "an image")?;
+                    let start = take(stream, BYTES_TO_IDENTIFY.min(*size), "an image")?;
                     by_triple.insert(&id.target.triple, Format::of(&start));
                     position = offset + start.len() as u64;
                 }
@@ -121,6 +173,7 @@ impl Bundle {
         let kept: Vec<(Vec<u8>, Bytes)> = kept
             .map(|(_, entry)| Ok((entry.id.text.clone(), entry.image(&plain)?)))
             .collect::<Result<_>>()?;
+        // Keep the largest alignment, up to a page, that all the original images had.
         let offsets = self.entries.iter().fold(ALIGNMENT, |all, entry| all | entry.offset);
         let bundle = write_entries(kept, 1 << offsets.trailing_zeros());
         if self.contents.method == Method::Plain { Ok(bundle) } else { compress(&bundle, DEFAULT_LEVEL) }
@@ -129,15 +182,15 @@ impl Bundle {
 
 /// Whether `data` starts like a bundle, plain or compressed.
 pub fn starts(data: &[u8]) -> bool {
-    data.starts_with(MAGIC) || data.starts_with(COMPRESSED_MAGIC)
+    data.starts_with(MAGIC) || data.starts_with(&COMPRESSED_MAGIC)
 }
 
 /// Reads plain and compressed bundles that lie back to back, or with zero fill between them.
-/// Of a compressed one, only the table of entries is decoded.
+/// A compressed bundle is decoded only as far as its table of entries.
 pub fn read(data: &Bytes) -> Result<Vec<Bundle>> {
     read_each(data, "bundle", |rest| {
         let bundle =
-            if rest.starts_with(COMPRESSED_MAGIC) { read_compressed(rest) } else { read_plain(rest) }?;
+            if rest.starts_with(&COMPRESSED_MAGIC) { read_compressed(rest) } else { read_plain(rest) }?;
         Ok((bundle.bytes.len(), bundle))
     })
 }
@@ -151,38 +204,51 @@ fn read_plain(data: &Bytes) -> Result<Bundle> {
 }
 
 fn read_compressed(data: &Bytes) -> Result<Bundle> {
-    let header = Fields(data);
-    let method = match header.u16(6, "compression method")? {
+    let fields = Fields(data);
+    let prefix: &CompressedPrefix = fields.record(0, "header")?;
+    let method = match prefix.method.get() {
         METHOD_ZLIB => Method::Zlib,
         METHOD_ZSTD => Method::Zstd,
         other => bail!("compression method is {other}; fatlink reads 0 (zlib) and 1 (zstd)"),
     };
-    let (header_size, total, size): (u64, Option<u64>, u64) = match header.u16(4, "version")? {
-        1 => (20, None, header.u32(8, "decompressed size")?.into()),
-        2 => (24, Some(header.u32(8, "total size")?.into()), header.u32(12, "decompressed size")?.into()),
-        3 => (32, Some(header.u64(8, "total size")?), header.u64(16, "decompressed size")?),
+    let (header_size, total, size): (usize, Option<u64>, u64) = match prefix.version.get() {
+        1 => {
+            let header: &CompressedHeaderV1 = fields.record(0, "header")?;
+            (size_of_val(header), None, header.sizes.get().into())
+        }
+        2 => {
+            let header: &CompressedHeaderV2 = fields.record(0, "header")?;
+            (
+                size_of_val(header),
+                Some(header.sizes.total.get().into()),
+                header.sizes.decompressed.get().into(),
+            )
+        }
+        3 => {
+            let header: &CompressedHeaderV3 = fields.record(0, "header")?;
+            (size_of_val(header), Some(header.sizes.total.get()), header.sizes.decompressed.get())
+        }
         version => bail!("version is {version}; fatlink reads compressed bundles of versions 1 to 3"),
     };
-    let whole = header.slice(0, total.unwrap_or(data.len() as u64), "total size")?;
-    let stream = whole.get(header_size as usize..).context("total size is less than the header")?;
+    let whole = fields.slice(0, total.unwrap_or(data.len() as u64), "total size")?;
+    let stream = whole.get(header_size..).context("total size is less than the header")?;
     let mut contents = Stored { method, bytes: data.share(stream), size };
     if total.is_none() {
         contents.bytes = data.share(&stream[..contents.stream_length()?]);
     }
     let entries = contents.read_start(|stream| read_table(stream, size))?;
-    Ok(Bundle { bytes: data.share(&data[..header_size as usize + contents.bytes.len()]), contents, entries })
+    Ok(Bundle { bytes: data.share(&data[..header_size + contents.bytes.len()]), contents, entries })
 }
 
 /// Every entry must end within `limit` bytes.
 fn read_table(stream: &mut dyn Read, limit: u64) -> Result<Vec<BundleEntry>> {
-    let header = take(stream, MAGIC.len() as u64 + 8, "the header")?;
-    ensure!(header.starts_with(MAGIC), "it does not start with {}", MAGIC.escape_ascii());
-    let count = Fields(&header).u64(MAGIC.len() as u64, "entry count")?;
+    let header: Header = take_record(stream, "the header")?;
+    ensure!(header.magic == PLAIN_MAGIC, "it does not start with {}", MAGIC.escape_ascii());
+    let count = header.entry_count.get();
     ensure!(count <= MAX_ENTRIES, "entry count is {count}; the limit is {MAX_ENTRIES}");
     let read_entry = |number: u64| -> Result<BundleEntry> {
-        let row = take(stream, 24, "the table of entries")?;
-        let row = Fields(&row);
-        let (offset, size, id_size) = (row.u64(0, "offset")?, row.u64(8, "size")?, row.u64(16, "ID size")?);
+        let row: EntryHeader = take_record(stream, "the table of entries")?;
+        let (offset, size, id_size) = (row.offset.get(), row.size.get(), row.id_size.get());
         ensure!(id_size <= MAX_ID_SIZE, "entry {number}: ID size is {id_size}; the limit is {MAX_ID_SIZE}");
         ensure!(
             offset.checked_add(size).is_some_and(|end| end <= limit),
@@ -194,6 +260,11 @@ fn read_table(stream: &mut dyn Read, limit: u64) -> Result<Vec<BundleEntry>> {
     let total = entries.iter().map(|entry| entry.size).fold(0, u64::saturating_add);
     ensure!(total <= limit, "the entries overlap: they add up to {total} of {limit} bytes");
     Ok(entries)
+}
+
+fn take_record<T: FromBytes>(stream: &mut dyn Read, what: &str) -> Result<T> {
+    let bytes = take(stream, size_of::<T>() as u64, what)?;
+    Ok(T::read_from_bytes(&bytes).expect("`take` returns exactly the size that was asked for"))
 }
 
 fn take(stream: &mut dyn Read, size: u64, what: &str) -> Result<Vec<u8>> {
@@ -210,20 +281,19 @@ pub fn write(images: &[(&Target, Bytes)]) -> Rope {
 }
 
 fn write_entries(entries: Vec<(Vec<u8>, Bytes)>, alignment: u64) -> Rope {
-    let table_size: usize = entries.iter().map(|(id, _)| 24 + id.len()).sum();
-    let mut end = (MAGIC.len() + 8 + table_size) as u64;
-    let mut header = MAGIC.to_vec();
-    header.put_u64(entries.len() as u64);
+    let table_size: usize = entries.iter().map(|(id, _)| size_of::<EntryHeader>() + id.len()).sum();
+    let mut end = (size_of::<Header>() + table_size) as u64;
+    let header = Header { magic: PLAIN_MAGIC, entry_count: (entries.len() as u64).into() };
+    let mut table = header.as_bytes().to_vec();
     for (id, image) in &entries {
-        let offset = end.next_multiple_of(alignment);
-        end = offset + image.len() as u64;
-        header.put_u64(offset);
-        header.put_u64(image.len() as u64);
-        header.put_u64(id.len() as u64);
-        header.extend(id);
+        let (offset, size) = (end.next_multiple_of(alignment), image.len() as u64);
+        end = offset + size;
+        let row = EntryHeader { offset: offset.into(), size: size.into(), id_size: (id.len() as u64).into() };
+        table.extend(row.as_bytes());
+        table.extend(id);
     }
 
-    let mut bundle = Rope::from(header);
+    let mut bundle = Rope::from(table);
     for (_, image) in entries {
         bundle.align(alignment);
         bundle.push(image);
@@ -242,24 +312,26 @@ fn device_id(target: &Target) -> String {
 pub fn compress(bundle: &Rope, level: i32) -> Result<Rope> {
     let plain = bundle.to_vec();
     let mut compressor = zstd::bulk::Compressor::new(level)?;
-    // Code objects for different GPUs repeat one another, far apart.
+    // Code objects for different GPUs have much in common, but the matching bytes are far apart.
     compressor.set_parameter(CParameter::EnableLongDistanceMatching(true))?;
     let (stream, hash) = rayon::join(|| compressor.compress(&plain), || Md5::digest(&plain));
     let stream = stream?;
 
-    let mut header = COMPRESSED_MAGIC.to_vec();
-    if let (Ok(total), Ok(plain_size)) = (u32::try_from(24 + stream.len()), u32::try_from(plain.len())) {
-        header.put_u16(2);
-        header.put_u16(METHOD_ZSTD);
-        header.put_u32(total);
-        header.put_u32(plain_size);
+    let hash: [u8; 8] = std::array::from_fn(|index| hash[index]);
+    let prefix = |version: u16| CompressedPrefix {
+        magic: COMPRESSED_MAGIC,
+        version: version.into(),
+        method: METHOD_ZSTD.into(),
+    };
+    let short_total = u32::try_from(size_of::<CompressedHeaderV2>() + stream.len());
+    let header = if let (Ok(total), Ok(decompressed)) = (short_total, u32::try_from(plain.len())) {
+        let sizes = Sizes { total: total.into(), decompressed: decompressed.into() };
+        CompressedHeaderV2 { prefix: prefix(2), sizes, hash }.as_bytes().to_vec()
     } else {
-        header.put_u16(3);
-        header.put_u16(METHOD_ZSTD);
-        header.put_u64(32 + stream.len() as u64);
-        header.put_u64(plain.len() as u64);
-    }
-    header.extend(&hash[..8]);
+        let total = (size_of::<CompressedHeaderV3>() + stream.len()) as u64;
+        let sizes = Sizes { total: total.into(), decompressed: (plain.len() as u64).into() };
+        CompressedHeaderV3 { prefix: prefix(3), sizes, hash }.as_bytes().to_vec()
+    };
     let mut compressed = Rope::from(header);
     compressed.push(stream);
     Ok(compressed)

@@ -1,8 +1,11 @@
-//! What a cubin, NVIDIA's ELF, says about the GPU that it is for and about its kernels.
+//! Reads the target GPU and the kernels of a cubin, NVIDIA's ELF format for device code.
 
 use anyhow::{Context, Result};
 use bstr::ByteSlice;
+use object::elf::STT_FUNC;
 use rustc_hash::FxHashMap;
+use zerocopy::little_endian::{U16, U32};
+use zerocopy::{FromBytes, Immutable, IntoBytes, Unaligned};
 
 use super::elf::{Elf, Section};
 use super::fields::Fields;
@@ -12,17 +15,38 @@ use crate::target::{Sm, SmVariant};
 pub const TRIPLE: &str = "nvptx64-nvidia-cuda";
 
 const TOOL_NOTE: &str = ".note.nv.tkinfo";
+/// A flag in `st_other`.
 const SYMBOL_IS_KERNEL: u8 = 0x10;
 const COMPAT_IS_SPECIFIC: u8 = 0x09;
 const INFO_STACK: u8 = 0x12;
 const INFO_REGISTERS: u8 = 0x2F;
-/// Recursion leaves the size of the stack open.
+/// The stack size recorded for a kernel whose recursion makes it unknown.
 const UNKNOWN_STACK: u64 = u32::MAX as u64;
+
+/// The start of each record in `.nv.info` and `.nv.compat`.
+#[derive(FromBytes, Immutable, Unaligned)]
+#[repr(C)]
+struct AttributeHeader {
+    form: u8,
+    name: u8,
+    /// With [`FORM_WITH_LENGTH`], the length of the value that follows. Otherwise the value itself.
+    value: U16,
+}
+
+const FORM_WITH_LENGTH: u8 = 4;
+
+/// The value of an [`INFO_STACK`] or [`INFO_REGISTERS`] attribute.
+#[derive(FromBytes, Immutable, Unaligned)]
+#[repr(C)]
+struct FunctionUsage {
+    symbol_index: U32,
+    amount: U32,
+}
 
 pub struct Cubin<'a> {
     pub sm: u32,
     pub abi_version: u8,
-    /// The attributes that a fat binary repeats in front of cubins for sm_100 and later.
+    /// The `.nv.compat` section, which a fat binary copies into the entry header from sm_100 on.
     pub compat: &'a [u8],
 }
 
@@ -43,7 +67,7 @@ pub fn comes_from_driver(name: &[u8]) -> bool {
     matches!(name, b"vprintf" | b"malloc" | b"free" | b"__assertfail") || name.starts_with(b"__cuda_syscall_")
 }
 
-/// The architecture with its suffix, which each generation of tools records in another place.
+/// The architecture with its `a` or `f` suffix. Where the suffix is recorded depends on the CUDA release.
 pub fn arch(data: &[u8]) -> Result<Sm> {
     let (cubin, elf) = (Cubin::parse(data)?, Elf::parse(data)?);
     let specific_flag: u32 = if cubin.abi_version >= 8 { 0x8 } else { 0x800 };
@@ -63,11 +87,11 @@ pub fn arch(data: &[u8]) -> Result<Sm> {
 
 pub fn kernels(data: &[u8]) -> Result<Vec<Kernel>> {
     let elf = Elf::parse(data)?;
-    let mut figures: FxHashMap<(u8, usize), u64> = FxHashMap::default();
+    let mut amounts: FxHashMap<(u8, usize), u64> = FxHashMap::default();
     for (name, value) in attributes(elf.contents_named(".nv.info")?).context(".nv.info")? {
         if name == INFO_STACK || name == INFO_REGISTERS {
-            let (symbol, figure) = (Fields(value).u32(0, "symbol index")?, Fields(value).u32(4, "figure")?);
-            figures.insert((name, symbol as usize), figure.into());
+            let usage: &FunctionUsage = Fields(value).record(0, "symbol index and amount")?;
+            amounts.insert((name, usage.symbol_index.get() as usize), usage.amount.get().into());
         }
     }
     let named = elf.named_sections()?;
@@ -77,17 +101,17 @@ pub fn kernels(data: &[u8]) -> Result<Vec<Kernel>> {
     let (code, shared) = (by_function(b".text."), by_function(b".nv.shared."));
 
     let mut kernels: Vec<Kernel> = Vec::new();
-    for (index, symbol) in elf.symbols()?.into_iter().enumerate() {
-        if symbol.is_defined_function && symbol.other & SYMBOL_IS_KERNEL != 0 {
-            let code = code.get(symbol.name);
-            let figure = |name: u8| figures.get(&(name, index)).copied();
+    for (name, symbol) in elf.named_symbols()? {
+        if symbol.kind == STT_FUNC && symbol.is_defined() && symbol.other.0 & SYMBOL_IS_KERNEL != 0 {
+            let code = code.get(name);
+            let amount = |attribute: u8| amounts.get(&(attribute, symbol.index)).copied();
             kernels.push(Kernel {
-                name: symbol.name.to_vec(),
+                name: name.to_vec(),
                 code_size: Some(code.map_or(symbol.size, |code| code.size)),
-                registers: figure(INFO_REGISTERS).or(code.map(|code| (code.info >> 24).into())),
+                registers: amount(INFO_REGISTERS).or(code.map(|code| (code.info >> 24).into())),
                 scalar_registers: None,
-                shared: Some(shared.get(symbol.name).map_or(0, |section| section.size)),
-                stack: Some(figure(INFO_STACK).unwrap_or(0)).filter(|&size| size != UNKNOWN_STACK),
+                shared: Some(shared.get(name).map_or(0, |section| section.size)),
+                stack: Some(amount(INFO_STACK).unwrap_or(0)).filter(|&size| size != UNKNOWN_STACK),
             });
         }
     }
@@ -95,7 +119,8 @@ pub fn kernels(data: &[u8]) -> Result<Vec<Kernel>> {
 }
 
 /// Clang gives the files that it hands to ptxas and nvlink random names, as in `k-dd0d46.cubin`, and
-/// those tools note their command lines in the image. Returns it with zeros for the random digits.
+/// those tools record their command lines in the cubin. Returns a copy of the cubin with the random
+/// digits replaced by zeros, so that builds are reproducible.
 pub fn without_random_names(data: &[u8]) -> Result<Vec<u8>> {
     const DIGITS: usize = 6;
     let note = Elf::parse(data)?.contents_named(TOOL_NOTE)?;
@@ -110,18 +135,19 @@ pub fn without_random_names(data: &[u8]) -> Result<Vec<u8>> {
     Ok(image)
 }
 
-/// Each record is a form, a name and 16 bits, which are the value or else its length.
+/// The name and value of each attribute in `.nv.info` or `.nv.compat`.
 fn attributes(section: &[u8]) -> Result<Vec<(u8, &[u8])>> {
-    const FORM_WITH_LENGTH: u8 = 4;
     let mut found: Vec<(u8, &[u8])> = Vec::new();
     let mut offset: u64 = 0;
-    while let [form, name, ..] = section[offset as usize..] {
-        let (start, size) = match form {
-            FORM_WITH_LENGTH => (offset + 4, Fields(section).u16(offset + 2, "attribute length")?),
-            _ => (offset + 2, 2),
-        };
-        found.push((name, Fields(section).slice(start, size.into(), "attribute")?));
-        offset = start + u64::from(size);
+    while offset + 1 < section.len() as u64 {
+        let header: &AttributeHeader = Fields(section).record(offset, "attribute")?;
+        offset += size_of::<AttributeHeader>() as u64;
+        let mut value = header.value.as_bytes();
+        if header.form == FORM_WITH_LENGTH {
+            value = Fields(section).slice(offset, header.value.get().into(), "attribute")?;
+            offset += value.len() as u64;
+        }
+        found.push((header.name, value));
     }
     Ok(found)
 }

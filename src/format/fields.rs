@@ -1,8 +1,12 @@
-//! Checked reads and plain writes of little-endian fields.
+//! Bounds-checked reads of records, tables and strings.
+//!
+//! Each format declares its records as `#[repr(C)]` structs of byte-order-aware fields. Its reader
+//! borrows them from the input through [`Fields`], and its writer fills in the same structs.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
+use zerocopy::{FromBytes, Immutable, Unaligned};
 
-/// Bytes whose every read is checked, with errors that name the field and its offset.
+/// Bytes whose every read is checked. An error names what was being read (`what`) and its offset.
 #[derive(Clone, Copy)]
 pub struct Fields<'a>(pub &'a [u8]);
 
@@ -14,64 +18,31 @@ impl<'a> Fields<'a> {
         })
     }
 
-    /// A table of `count` records of `size` bytes.
-    pub fn records(
+    pub fn record<T: FromBytes + Immutable + Unaligned>(self, offset: u64, what: &str) -> Result<&'a T> {
+        Ok(&self.records(offset, 1, what)?[0])
+    }
+
+    pub fn records<T: FromBytes + Immutable + Unaligned>(
         self,
         offset: u64,
         count: u64,
-        size: usize,
         what: &str,
-    ) -> Result<impl Iterator<Item = Fields<'a>> + use<'a>> {
-        let table = self.slice(offset, count.saturating_mul(size as u64), what)?;
-        Ok(table.chunks_exact(size).map(Fields))
-    }
-
-    fn array<const N: usize>(self, offset: u64, what: &str) -> Result<[u8; N]> {
-        Ok(self.slice(offset, N as u64, what)?.try_into()?)
-    }
-
-    pub fn u16(self, offset: u64, what: &str) -> Result<u16> {
-        self.array(offset, what).map(u16::from_le_bytes)
-    }
-
-    pub fn u32(self, offset: u64, what: &str) -> Result<u32> {
-        self.array(offset, what).map(u32::from_le_bytes)
-    }
-
-    pub fn u64(self, offset: u64, what: &str) -> Result<u64> {
-        self.array(offset, what).map(u64::from_le_bytes)
+    ) -> Result<&'a [T]> {
+        let table = self.slice(offset, count.saturating_mul(size_of::<T>() as u64), what)?;
+        Ok(<[T]>::ref_from_bytes(table).expect("the slice holds a whole number of unaligned records"))
     }
 
     /// The NUL-terminated string at `offset`, without its NUL.
-    pub fn string(self, offset: u64, what: &str) -> Result<&'a [u8]> {
+    pub fn string(self, offset: u64, what: impl std::fmt::Display) -> Result<&'a [u8]> {
         let rest = usize::try_from(offset).ok().and_then(|offset| self.0.get(offset..));
         rest.and_then(|rest| Some(&rest[..memchr::memchr(0, rest)?]))
             .ok_or_else(|| anyhow!("{what} at offset {offset} runs past the end ({} bytes)", self.0.len()))
     }
-}
 
-/// Appends little-endian fields to a buffer.
-pub trait Put {
-    fn put_u16(&mut self, value: u16);
-    fn put_u32(&mut self, value: u32);
-    fn put_u64(&mut self, value: u64);
-    fn pad_to(&mut self, alignment: usize);
-}
-
-impl Put for Vec<u8> {
-    fn put_u16(&mut self, value: u16) {
-        self.extend(value.to_le_bytes());
-    }
-
-    fn put_u32(&mut self, value: u32) {
-        self.extend(value.to_le_bytes());
-    }
-
-    fn put_u64(&mut self, value: u64) {
-        self.extend(value.to_le_bytes());
-    }
-
-    fn pad_to(&mut self, alignment: usize) {
-        self.resize(self.len().next_multiple_of(alignment), 0);
+    /// Checked before a header is read, so that short input of another format is not reported as truncated.
+    pub fn expect_magic(self, expected: [u8; 4]) -> Result<()> {
+        let magic = self.slice(0, 4, "magic number")?;
+        ensure!(magic == expected, "magic number is {magic:02x?}, not {expected:02x?}");
+        Ok(())
     }
 }

@@ -1,14 +1,15 @@
-//! nvcc's record, in a host object, of the kernels and variables that its host code names.
+//! The `.nvHR*` sections, in which nvcc lists the kernels and device variables that an object's host
+//! code refers to.
 
 use anyhow::Result;
 use bstr::ByteSlice;
-use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SymbolFlags};
+use object::elf::{STB_LOCAL, SymbolType};
 use rustc_hash::FxHashSet;
 
 use super::cubin;
 use super::elf::Elf;
 
-/// Mangled names in which `*` stands for any text.
+/// The listed names. They are mangled, and `*` in them matches any text.
 pub fn patterns(object: &[u8]) -> Result<Vec<&[u8]>> {
     let elf = Elf::parse(object)?;
     let mut patterns: Vec<&[u8]> = Vec::new();
@@ -26,20 +27,25 @@ pub fn matches(pattern: &[u8], name: &[u8]) -> bool {
     rest.is_some_and(|rest| rest.is_empty() || pattern.ends_with(b"*"))
 }
 
-/// What nvlink drops from a relocatable cubin unless the host names it: its kernels, and the
-/// variables that none of its code uses.
+/// The symbols that nvlink drops from a relocatable cubin unless host code refers to them: its
+/// kernels, and the variables that none of its device code uses.
 pub fn droppable(cubin: &[u8]) -> Result<Vec<Vec<u8>>> {
-    const VARIABLE_TYPE: u8 = 13;
-    let file = object::File::parse(cubin)?;
-    let code =
-        file.sections().filter(|section| section.name_bytes().is_ok_and(|name| name.starts_with(b".text.")));
-    let used: FxHashSet<RelocationTarget> =
-        code.flat_map(|section| section.relocations()).map(|(_, relocation)| relocation.target()).collect();
+    /// NVIDIA's symbol type for variables in relocatable cubins.
+    const VARIABLE: SymbolType = SymbolType(13);
+    let elf = Elf::parse(cubin)?;
+    let mut used: FxHashSet<usize> = FxHashSet::default();
+    elf.for_each_relocation(
+        |section| elf.name_starts_with(section, b".text."),
+        |_, relocation| {
+            used.insert(relocation.symbol);
+            Ok(())
+        },
+    )?;
     let mut names: Vec<Vec<u8>> = cubin::kernels(cubin)?.into_iter().map(|kernel| kernel.name).collect();
-    for symbol in file.symbols().filter(|symbol| !symbol.is_undefined() && symbol.is_global()) {
-        let is_variable = matches!(symbol.flags(), SymbolFlags::Elf { st_info, .. } if st_info.st_type().0 == VARIABLE_TYPE);
-        if is_variable && !used.contains(&RelocationTarget::Symbol(symbol.index())) {
-            names.push(symbol.name_bytes()?.to_vec());
+    let symbols = elf.symbol_table()?;
+    for symbol in symbols.iter().filter(|symbol| symbol.is_defined() && symbol.binding != STB_LOCAL) {
+        if symbol.kind == VARIABLE && !used.contains(&symbol.index) {
+            names.push(symbols.name(&symbol)?.to_vec());
         }
     }
     Ok(names)

@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use object::{FileKind, elf};
 
-use super::{archive, bitcode, fatbin, package};
+use super::magic;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -33,13 +33,13 @@ impl Format {
             };
         }
         let magics: [(&[u8], Format); 7] = [
-            (&package::MAGIC, Format::Package),
-            (archive::MAGIC, Format::Archive),
-            (archive::THIN_MAGIC, Format::Archive),
-            (&bitcode::MAGIC, Format::Bitcode),
-            (&bitcode::WRAPPER_MAGIC, Format::Bitcode),
-            (&fatbin::MAGIC, Format::Fatbin),
-            (&[0x03, 0x02, 0x23, 0x07], Format::Spirv),
+            (&magic::PACKAGE, Format::Package),
+            (magic::ARCHIVE, Format::Archive),
+            (magic::THIN_ARCHIVE, Format::Archive),
+            (&magic::BITCODE, Format::Bitcode),
+            (&magic::BITCODE_WRAPPER, Format::Bitcode),
+            (&magic::FATBIN, Format::Fatbin),
+            (&magic::SPIRV, Format::Spirv),
         ];
         if let Some((_, format)) = magics.iter().find(|(magic, _)| data.starts_with(magic)) {
             return *format;

@@ -1,4 +1,5 @@
-//! File formats: bytes in, views or bytes out. Nothing here opens a file or starts a process.
+//! Readers and writers of file formats. They work on bytes in memory: nothing here opens a file or
+//! starts a process.
 
 pub mod amdgpu;
 pub mod archive;
@@ -18,6 +19,8 @@ pub mod hooks;
 pub mod host_references;
 mod identify;
 pub mod kernel;
+mod linkage;
+mod magic;
 pub mod package;
 pub mod ptx;
 pub mod response;

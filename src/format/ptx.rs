@@ -1,11 +1,11 @@
 //! PTX, NVIDIA's portable assembly, read only for its target, its symbols and its kernels.
 
 use super::kernel::Kernel;
-use super::symbols::{State, Symbol};
+use super::linkage::{State, Symbol};
 use crate::target::Sm;
 
 /// The length of the comment or string that `text` starts with.
-fn inert_length(text: &[u8]) -> Option<usize> {
+fn comment_or_string_length(text: &[u8]) -> Option<usize> {
     let (skip, end): (usize, &[u8]) = match text {
         [b'/', b'/', ..] => (2, b"\n"),
         [b'/', b'*', ..] => (2, b"*/"),
@@ -15,19 +15,20 @@ fn inert_length(text: &[u8]) -> Option<usize> {
     Some(memchr::memmem::find(&text[skip..], end).map_or(text.len(), |at| skip + at + end.len()))
 }
 
-/// The length of the braces that `text` starts with. Nearly all of PTX lies in such, so this jumps.
+/// The length of the `{ ... }` block that `text` starts with. Nearly all PTX text is inside blocks, so
+/// this skips ahead with `memchr` instead of reading tokens.
 fn block_length(text: &[u8]) -> usize {
     let (mut offset, mut depth): (usize, usize) = (1, 1);
     while depth > 0 {
         let Some(skip) = memchr::memchr3(b'{', b'}', b'/', &text[offset..]) else { return text.len() };
         let rest = &text[offset + skip..];
         depth = depth + usize::from(rest[0] == b'{') - usize::from(rest[0] == b'}');
-        offset += skip + inert_length(rest).unwrap_or(1);
+        offset += skip + comment_or_string_length(rest).unwrap_or(1);
     }
     offset
 }
 
-/// The outermost words, semicolons and whole blocks, with their offsets.
+/// The top-level tokens, with their offsets: words, semicolons, and each whole block as one token.
 fn tokens(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"_$%.".contains(byte);
     let mut offset: usize = 0;
@@ -37,7 +38,7 @@ fn tokens(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
             let (length, is_token) = match rest.first()? {
                 b'{' => (block_length(rest), true),
                 first if is_word(first) => (rest.iter().take_while(|byte| is_word(byte)).count(), true),
-                first => (inert_length(rest).unwrap_or(1), *first == b';'),
+                first => (comment_or_string_length(rest).unwrap_or(1), *first == b';'),
             };
             offset += length;
             if is_token {
@@ -59,7 +60,7 @@ pub fn version(text: &[u8]) -> Option<(u16, u16)> {
     Some((major.parse().ok()?, minor.parse().ok()?))
 }
 
-/// The functions and variables that other modules can see, and those that this one needs of them.
+/// The functions and variables that this module exports, and those that it declares `.extern`.
 pub fn symbols(text: &[u8]) -> Vec<Symbol<'_>> {
     let mut symbols: Vec<Symbol> = Vec::new();
     let mut tokens = tokens(text).map(|(_, token)| token);
@@ -86,7 +87,7 @@ pub fn symbols(text: &[u8]) -> Vec<Symbol<'_>> {
     symbols
 }
 
-/// Registers and memory are assigned only when PTX is compiled, so sizes are all there is to tell.
+/// Registers and memory are assigned only when PTX is compiled, so only the code size is known.
 pub fn kernels(text: &[u8]) -> Vec<Kernel> {
     let mut kernels: Vec<Kernel> = Vec::new();
     let mut tokens = tokens(text);

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use crate::format::Format;
 use crate::format::elf::Elf;
-use crate::format::entries::{self, Field};
+use crate::format::entries;
 use crate::target::OffloadKind;
 
 pub struct HostEntry<'a> {
@@ -21,19 +21,14 @@ pub fn read(host: &[u8]) -> Result<Vec<HostEntry<'_>>> {
     let elf = Elf::parse(host)?;
     let mut found: Vec<HostEntry> = Vec::new();
     let mut tables = entries::tables_of(&elf)?;
+    // One read covers every section of a name.
+    tables.sort_by_key(|(table, _)| table.section);
     tables.dedup_by_key(|(table, _)| table.section);
     for (table, _) in tables {
-        let mut rows: Vec<&[u8]> = Vec::new();
-        for section in elf.sections.iter().filter(|section| elf.is_named(section, table.section)) {
-            rows.extend(elf.contents(section)?.chunks_exact(table.layout.stride.into()));
-        }
-        for (name, row) in entries::names(host, &table).context(table.section)?.into_iter().zip(rows) {
-            let field = |Field(offset, size): Field| &row[offset.into()..][..size.into()];
-            let in_row = table.layout.kind.map(|kind| OffloadKind::from_number(field(kind)[0].into()));
-            let kind = table.owner.or(in_row).unwrap_or(OffloadKind::None);
+        for entry in entries::read(&elf, &table).context(table.section)? {
             // OpenMP's `requires` directive leaves an entry that names no device symbol.
-            if !name.is_empty() && name != b".requires" {
-                found.push(HostEntry { name, kind, is_kernel: field(table.layout.size) == [0; 8] });
+            if !entry.name.is_empty() && entry.name != b".requires" {
+                found.push(HostEntry { name: entry.name, kind: entry.kind, is_kernel: entry.size == 0 });
             }
         }
     }

@@ -9,14 +9,13 @@ use super::program::{
 };
 use crate::format::entries::{Layout, MANAGED, SURFACE, TEXTURE, Table, VARIABLE};
 use crate::format::hooks::{self, Hook};
-use crate::format::{bundle, fatbin};
+use crate::format::{bundle, cuda_records, fatbin};
 use crate::target::{OffloadKind, Release};
 
 pub const CUDA_REGISTER: &str = "__cudaRegisterFatBinary";
 pub const HIP_REGISTER: &str = "__hipRegisterFatBinary";
 
 const CUDA_KERNEL: &str = "__cudaRegisterFunction";
-const CUDA_MAGIC: u32 = 0x4662_43B1;
 const HIP_MAGIC: u32 = 0x4849_5046;
 
 const HANDLE_SLOT: Address = Label::State.at(0);
@@ -91,8 +90,8 @@ pub fn cuda(registration: &Registration) -> Program {
         images_section: fatbin::SECTION,
         images_type: SHT_PROGBITS,
         images_alignment: 16,
-        descriptor_section: ".nvFatBinSegment",
-        descriptor: descriptor(CUDA_MAGIC, 1, Word::Number(0)),
+        descriptor_section: cuda_records::SECTION,
+        descriptor: descriptor(cuda_records::MAGIC, cuda_records::VERSION_PLAIN, Word::Number(0)),
         state_size: 8,
         functions: vec![
             register_all(CUDA_REGISTER, OffloadKind::Cuda, &registration.tables, cases),
@@ -128,7 +127,8 @@ fn wait_for_modules(program: &mut Program, hooks: &[Vec<u8>]) {
     // The modules' own fat binaries, from whose PTX the driver can link for a later GPU.
     let original = |index: u64| Label::State.at(16 + 8 * (count + index));
     program.state_size = original(count + 1).offset;
-    program.descriptor = descriptor(CUDA_MAGIC, 2, Word::Pointer(original(0)));
+    program.descriptor =
+        descriptor(cuda_records::MAGIC, cuda_records::VERSION_WITH_INPUTS, Word::Pointer(original(0)));
     program.is_started_by_others = true;
 
     for (index, hook) in (0..).zip(hooks) {
@@ -137,7 +137,10 @@ fn wait_for_modules(program: &mut Program, hooks: &[Vec<u8>]) {
         program.imports.push(hooks::descriptor_symbol(hook));
         program.functions.push(vec![
             Step::Store { value: Value::FirstArgument, to: callback(index) },
-            Step::Store { value: Value::Stored(Label::Import(index as usize).at(8)), to: original(index) },
+            Step::Store {
+                value: Value::Stored(Label::Import(index as usize).at(cuda_records::FATBIN_POINTER)),
+                to: original(index),
+            },
             Step::Store { value: Value::OneMoreThan(arrivals), to: arrivals },
             Step::Choose(vec![Case {
                 when: vec![(Value::Stored(arrivals), count as i32)],
@@ -190,8 +193,12 @@ pub fn hip(registration: &Registration) -> Program {
     }
 }
 
-fn descriptor(magic: u32, version: u64, originals: Word) -> Vec<Word> {
-    vec![Word::Number(u64::from(magic) | version << 32), Word::Pointer(Label::Images.at(0)), originals]
+fn descriptor(magic: u32, version: u32, originals: Word) -> Vec<Word> {
+    vec![
+        Word::Number(u64::from(magic) | u64::from(version) << 32),
+        Word::Pointer(Label::Images.at(0)),
+        originals,
+    ]
 }
 
 fn register_all(

@@ -87,14 +87,8 @@ pub fn write(registration: &Registration, program: &Program, payload: Rope) -> R
         )?;
     }
     builder.add(".note.GNU-stack", elf::SHT_PROGBITS, 0, Code::default())?;
-    if let Some(property) = cpu.protection_property {
-        let note: [u32; 8] = [4, 16, 5, u32::from_le_bytes(*b"GNU\0"), property, 4, 3, 0];
-        builder.add(
-            ".note.gnu.property",
-            elf::SHT_NOTE,
-            READ,
-            Code { bytes: note.map(u32::to_le_bytes).concat(), ..Code::default() },
-        )?;
+    if let Some((property, features)) = cpu.protection_property {
+        builder.object.add_elf_gnu_property_u32(property, features);
     }
 
     // The payload goes in last, by reference, so that it is never copied in memory.

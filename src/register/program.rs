@@ -120,7 +120,7 @@ pub fn for_each_entry(index: usize, table: &Table, visit: impl Fn(&'static Layou
         steps.push(Step::Advance(layout.stride));
         steps
     };
-    let is_long = vec![(Value::Field(Field(0, 8)), 0), (Value::Field(entries::VERSION), 1)];
+    let is_long = vec![(Value::Field(entries::RESERVED), 0), (Value::Field(entries::VERSION), 1)];
     let body = match table.owner {
         None => step_over(&entries::LONG),
         Some(_) => vec![Step::Choose(vec![

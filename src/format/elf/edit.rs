@@ -1,18 +1,20 @@
 //! Adds, replaces, renames and removes sections of a relocatable ELF file.
 //!
-//! No section ever changes its index. So symbols, groups, relocations and section types that we
-//! have never heard of stay valid, byte for byte, without being decoded.
+//! No section ever changes its index. So symbols, groups, relocations and sections of unknown types
+//! stay valid, byte for byte, without being decoded.
 
 use anyhow::{Result, ensure};
-use object::Endian;
-use object::elf::{self, SectionFlags, SectionType};
+use object::elf::{self, FileHeader32, FileHeader64, SectionFlags, SectionType};
+use object::write::elf::{Encoder, SectionHeader};
+use object::{Endianness, pod};
 
-use super::{Elf, Section};
+use super::file::Elf;
+use super::section::Section;
+use super::table::Encoding;
 use crate::bytes::{Bytes, Rope};
 
-/// File offsets of a relocatable object need no more than this, whatever a section asks of memory.
+/// A section's alignment applies to its address. Its offset in a relocatable object needs no more than this.
 const MAX_FILE_ALIGNMENT: u64 = 4096;
-const OS_ABI_FIELD: usize = 7;
 
 pub struct Editor<'a> {
     pub elf: Elf<'a>,
@@ -24,7 +26,7 @@ impl<'a> Editor<'a> {
     pub fn new(data: &'a Bytes) -> Result<Editor<'a>> {
         let elf = Elf::parse(data)?;
         ensure!(elf.is_relocatable(), "not a relocatable object: it has already been linked");
-        ensure!(!elf.names.is_empty(), "the object has no section name table");
+        ensure!(!elf.headers.names.is_empty(), "the object has no section name table");
         ensure!(elf.sections[0].kind == elf::SHT_NULL, "damaged ELF file: the type of section 0 is not NULL");
         let contents: Vec<Rope> = {
             let mut read = elf.reader();
@@ -61,31 +63,33 @@ impl<'a> Editor<'a> {
         self.elf.sections[index].name = self.intern(name);
     }
 
-    /// Keeps the section from a later link's `--gc-sections`.
+    /// Marks the section so that `--gc-sections` in a later link keeps it.
     pub fn retain(&mut self, index: usize) {
         self.elf.sections[index].flags.0 |= elf::SHF_GNU_RETAIN.0;
         self.uses_gnu_extensions = true;
     }
 
-    /// Drops the contents, leaving the inactive header that ELF provides for the purpose.
+    /// Drops the contents and leaves an `SHT_NULL` header, so that later sections keep their indices.
     pub fn remove(&mut self, index: usize) {
         self.elf.sections[index] = Section::default();
         self.contents[index] = Rope::default();
     }
 
+    /// The offset of `name` in the section name table, to which it is added if it is not there yet.
     fn intern(&mut self, name: &str) -> u32 {
         let terminated = [name.as_bytes(), &[0]].concat();
-        if let Some(offset) = memchr::memmem::find(self.elf.names, &terminated) {
+        if let Some(offset) = memchr::memmem::find(self.elf.headers.names, &terminated) {
             return offset as u32;
         }
-        let names = &mut self.contents[self.elf.names_index];
+        let names = &mut self.contents[self.elf.headers.names_index];
         let offset = names.len() as u32;
         names.push(terminated);
         offset
     }
 
     pub fn finish(mut self) -> Result<Rope> {
-        let (header_size, word_size) = if self.elf.is_64 { (64, 8) } else { (52, 4) };
+        let is_64 = self.elf.headers.encoding.is_64;
+        let header_size = self.encoder().file_header_size() as u64;
         let mut order: Vec<usize> = (1..self.contents.len()).collect();
         order.sort_by_key(|&index| self.elf.sections[index].offset);
 
@@ -107,53 +111,65 @@ impl<'a> Editor<'a> {
                 body.append(std::mem::take(&mut self.contents[index]));
             }
         }
-        let table_offset = pad(&mut body, word_size);
-        ensure!(self.elf.is_64 || u32::try_from(table_offset).is_ok(), "a 32-bit object cannot exceed 4 GiB");
+        let table_offset = pad(&mut body, if is_64 { 8 } else { 4 });
+        ensure!(is_64 || u32::try_from(table_offset).is_ok(), "a 32-bit object cannot exceed 4 GiB");
 
         // A count too large for the file header moves into the first section header.
         let count = self.elf.sections.len();
         let short_count = u16::try_from(count).ok().filter(|&count| count < elf::SHN_LORESERVE);
         self.elf.sections[0].size = if short_count.is_some() { 0 } else { count as u64 };
 
-        let mut header = self.elf.data[..header_size as usize].to_vec();
-        if self.uses_gnu_extensions && header[OS_ABI_FIELD] == 0 {
-            header[OS_ABI_FIELD] = elf::ELFOSABI_GNU.0;
-        }
-        let (offset_field, count_field) = if self.elf.is_64 { (40, 60) } else { (32, 48) };
-        let mut encoded = Vec::new();
-        self.put_word(&mut encoded, table_offset);
-        header[offset_field..][..encoded.len()].copy_from_slice(&encoded);
-        header[count_field..][..2].copy_from_slice(&self.elf.endian.write_u16(short_count.unwrap_or(0)));
-
-        let mut file = Rope::from(header);
+        let mut file = Rope::from(self.file_header(table_offset, short_count.unwrap_or(0)));
         file.append(body);
         file.push(self.section_table());
         Ok(file)
     }
 
-    fn section_table(&self) -> Vec<u8> {
-        let mut table = Vec::new();
-        for section in &self.elf.sections {
-            table.extend(
-                [section.name, section.kind.0].map(|field| self.elf.endian.write_u32(field)).as_flattened(),
-            );
-            for word in [section.flags.0, section.address, section.offset, section.size] {
-                self.put_word(&mut table, word);
-            }
-            table.extend(
-                [section.link, section.info].map(|field| self.elf.endian.write_u32(field)).as_flattened(),
-            );
-            self.put_word(&mut table, section.alignment);
-            self.put_word(&mut table, section.entry_size);
-        }
-        table
+    fn encoder(&self) -> Encoder<Endianness> {
+        let Encoding { is_64, endian } = self.elf.headers.encoding;
+        // The machine matters only for encoding relocations.
+        Encoder::new(endian, is_64, elf::EM_NONE)
     }
 
-    fn put_word(&self, out: &mut Vec<u8>, word: u64) {
-        if self.elf.is_64 {
-            out.extend(self.elf.endian.write_u64(word));
+    /// The original file header, updated to describe the new section table.
+    fn file_header(&self, table_offset: u64, section_count: u16) -> Vec<u8> {
+        const PARSED: &str = "the file header has been parsed";
+        let Encoding { is_64, endian } = self.elf.headers.encoding;
+        let mut bytes = self.elf.data()[..self.encoder().file_header_size() as usize].to_vec();
+        let (ident, count) = if is_64 {
+            let (header, _) = pod::from_bytes_mut::<FileHeader64<Endianness>>(&mut bytes).expect(PARSED);
+            header.e_shoff.set(endian, table_offset);
+            (&mut header.e_ident, &mut header.e_shnum)
         } else {
-            out.extend(self.elf.endian.write_u32(word as u32));
+            let (header, _) = pod::from_bytes_mut::<FileHeader32<Endianness>>(&mut bytes).expect(PARSED);
+            header.e_shoff.set(endian, table_offset as u32);
+            (&mut header.e_ident, &mut header.e_shnum)
+        };
+        count.set(endian, section_count);
+        if self.uses_gnu_extensions && ident.os_abi == elf::ELFOSABI_NONE {
+            ident.os_abi = elf::ELFOSABI_GNU;
         }
+        bytes
+    }
+
+    fn section_table(&self) -> Vec<u8> {
+        let encoder = self.encoder();
+        let mut table: Vec<u8> = Vec::new();
+        for section in &self.elf.sections {
+            let header = SectionHeader {
+                sh_name: section.name,
+                sh_type: section.kind,
+                sh_flags: section.flags,
+                sh_addr: section.address,
+                sh_offset: section.offset,
+                sh_size: section.size,
+                sh_link: section.link,
+                sh_info: section.info,
+                sh_addralign: section.alignment,
+                sh_entsize: section.entry_size,
+            };
+            encoder.section_header(&mut table, &header);
+        }
+        table
     }
 }

@@ -1,16 +1,16 @@
 //! Writes fat binaries, with the same bytes as NVIDIA's `fatbinary`.
 
 use anyhow::{Context, Result, bail, ensure};
+use zerocopy::IntoBytes;
 
-use super::{
-    ENTRY_HEADER_SIZE, FLAG_64_BIT, FLAG_COMPAT, FLAG_DEBUG, FLAG_FAMILY, FLAG_LINUX, FLAG_LZ4,
-    FLAG_SPECIFIC, FLAG_ZSTD, HEADER_SIZE, Kind, MAGIC, VERSION,
+use super::layout::{
+    ALIGNMENT, ENTRY_HEADER_SIZE, ENTRY_VERSION, EntryHeader, FLAG_64_BIT, FLAG_COMPAT, FLAG_DEBUG,
+    FLAG_FAMILY, FLAG_LINUX, FLAG_LZ4, FLAG_SPECIFIC, FLAG_ZSTD, Header, Kind, OptionsHeader,
 };
 use crate::bytes::{Bytes, Rope};
 use crate::format::cubin::{self, Cubin};
 use crate::format::demangle::demangle;
-use crate::format::fields::Put;
-use crate::format::symbols::Symbol;
+use crate::format::linkage::Symbol;
 use crate::format::{Format, elf, ptx};
 use crate::target::{Sm, SmVariant};
 
@@ -25,7 +25,7 @@ pub enum Codec {
 pub struct Compression {
     pub codec: Codec,
     pub above_size: usize,
-    /// Cubins for the debugger are marked, and compressed whatever their size.
+    /// Cubins with debug information are flagged as such, and compressed whatever their size.
     pub is_debug: bool,
 }
 
@@ -33,7 +33,7 @@ impl Compression {
     /// The default of CUDA 12.
     pub const FOR_ANY_DRIVER: Compression = Compression::toolkit_default(12);
 
-    /// What `fatbinary` does unasked in this major version of CUDA.
+    /// The default of `fatbinary` in this major version of CUDA.
     pub const fn toolkit_default(cuda_major: u32) -> Compression {
         let codec = if cuda_major >= 13 { Codec::Zstd { level: 5 } } else { Codec::Lz4 };
         Compression { codec, above_size: 10_000_000, is_debug: false }
@@ -41,7 +41,7 @@ impl Compression {
 }
 
 impl Codec {
-    /// The compressed bytes, and the flag that announces them.
+    /// The compressed bytes, and the entry flag for this codec.
     fn compress(self, data: &[u8]) -> Result<(Vec<u8>, u64)> {
         Ok(match self {
             Codec::Lz4 => {
@@ -76,7 +76,8 @@ pub fn ptx_entry(text: &[u8], codec: Codec) -> Result<Rope> {
     entry(description, &[text, &[0]].concat().into(), Compression { codec, above_size: 0, is_debug: false })
 }
 
-/// Makes the entry for a cubin or PTX that the driver is to load as it is, and tells its GPU.
+/// Makes the entry for a cubin or PTX that the driver will load without a further link. Also returns
+/// its architecture.
 pub fn finished_entry(image: &Bytes, compression: Compression) -> Result<(Sm, Rope)> {
     match Format::of(image) {
         Format::Cubin => {
@@ -103,7 +104,7 @@ struct Description {
     /// Major and minor.
     version: (u16, u16),
     flags: u64,
-    /// As stored, and the length to declare.
+    /// The bytes to store, and the size to declare for them, which leaves out one zero byte.
     options: Option<(Vec<u8>, usize)>,
 }
 
@@ -118,10 +119,10 @@ fn entry(description: Description, image: &Bytes, compression: Compression) -> R
 
     let mut options: Vec<u8> = Vec::new();
     if let Some((stored, length)) = description.options {
-        options.put_u32(ENTRY_HEADER_SIZE as u32 + 8);
-        options.put_u32(length as u32);
+        let offset = ENTRY_HEADER_SIZE + size_of::<OptionsHeader>() as u32;
+        options.extend(OptionsHeader { offset: offset.into(), size: (length as u32).into() }.as_bytes());
         options.extend(stored);
-        options.pad_to(8);
+        options.resize(options.len().next_multiple_of(ALIGNMENT as usize), 0);
     }
 
     let is_compressible = compression.codec != Codec::Lz4 || lz4::block::compress_bound(image.len()).is_ok();
@@ -136,34 +137,28 @@ fn entry(description: Description, image: &Bytes, compression: Compression) -> R
             (image.clone(), 0, 0)
         };
 
-    let mut header: Vec<u8> = Vec::new();
-    header.put_u16(kind.0);
-    header.put_u16(0x0101);
-    header.put_u32((ENTRY_HEADER_SIZE + options.len()) as u32);
-    header.put_u64(payload.len().next_multiple_of(8) as u64);
-    header.put_u32(compressed_size);
-    header.put_u32(if options.is_empty() { 0 } else { ENTRY_HEADER_SIZE as u32 });
-    header.put_u16(version.1);
-    header.put_u16(version.0);
-    header.put_u32(sm.number);
-    header.put_u64(0); // No identifier.
-    header.put_u64(flags);
-    header.put_u64(0);
-    header.put_u64(plain_size);
-    header.extend(options);
-
-    let mut entry = Rope::from(header);
+    let header = EntryHeader {
+        kind: kind.0.into(),
+        version: ENTRY_VERSION.into(),
+        header_size: (ENTRY_HEADER_SIZE + options.len() as u32).into(),
+        payload_size: (payload.len() as u64).next_multiple_of(ALIGNMENT).into(),
+        compressed_size: compressed_size.into(),
+        options_offset: if options.is_empty() { 0 } else { ENTRY_HEADER_SIZE }.into(),
+        code_major_version: version.0.into(),
+        code_minor_version: version.1.into(),
+        sm: sm.number.into(),
+        flags: flags.into(),
+        decompressed_size: plain_size.into(),
+        ..EntryHeader::default()
+    };
+    let mut entry = Rope::from([header.as_bytes(), &options].concat());
     entry.push(payload);
-    entry.align(8);
+    entry.align(ALIGNMENT);
     Ok(entry)
 }
 
 pub fn container(entries: Vec<Rope>) -> Rope {
-    let mut header = MAGIC.to_vec();
-    header.put_u16(VERSION);
-    header.put_u16(HEADER_SIZE);
-    header.put_u64(entries.iter().map(Rope::len).sum());
-    let mut container = Rope::from(header);
+    let mut container = Rope::from(Header::new(entries.iter().map(Rope::len).sum()).as_bytes().to_vec());
     entries.into_iter().for_each(|entry| container.append(entry));
     container
 }

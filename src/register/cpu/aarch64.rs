@@ -10,7 +10,7 @@ pub const CPU: Cpu = Cpu {
     machine: elf::EM_AARCH64,
     file_flags: 0,
     function_bits: 0,
-    protection_property: Some(0xC000_0000),
+    protection_property: Some((elf::GNU_PROPERTY_AARCH64_FEATURE_1_AND, BTI_AND_PAC)),
     pointer: elf::R_AARCH64_ABS64,
     relative_32: elf::R_AARCH64_PREL32,
     encode,
@@ -20,6 +20,7 @@ pub const CPU: Cpu = Cpu {
     frame_after_enter: &[0x48, 0x0E, 32, 0x9D, 4, 0x9E, 3, 0x44, 0x0D, 29, 0x44, 0x93, 2],
 };
 
+const BTI_AND_PAC: u32 = 0b11;
 const MAIN: u32 = 9;
 /// The fields of an instruction that both reads and writes `Main`.
 const ON_MAIN: u32 = MAIN << 5 | MAIN;

@@ -10,7 +10,7 @@ mod x86_64;
 use std::ops::Range;
 
 use object::Architecture;
-use object::elf::{Machine, RelocationType};
+use object::elf::{GnuPropertyType, Machine, RelocationType};
 
 use super::program::{Address, Callee, Label, Step, Value};
 use crate::format::entries::Field;
@@ -72,7 +72,7 @@ pub struct Cpu {
     pub function_bits: u8,
     /// The property that says our code keeps to the processor's branch protection. One object
     /// without it would switch that off for the whole program.
-    pub protection_property: Option<u32>,
+    pub protection_property: Option<(GnuPropertyType, u32)>,
     pub pointer: RelocationType,
     relative_32: RelocationType,
     encode: fn(&mut Code, Operation),

@@ -10,7 +10,7 @@ pub const CPU: Cpu = Cpu {
     machine: elf::EM_X86_64,
     file_flags: 0,
     function_bits: 0,
-    protection_property: Some(0xC000_0002),
+    protection_property: Some((elf::GNU_PROPERTY_X86_FEATURE_1_AND, IBT_AND_SHADOW_STACK)),
     pointer: elf::R_X86_64_64,
     relative_32: elf::R_X86_64_PC32,
     encode,
@@ -20,6 +20,7 @@ pub const CPU: Cpu = Cpu {
     frame_after_enter: &[0x45, 0x0E, 16, 0x86, 2, 0x43, 0x0D, 6, 0x41, 0x83, 3],
 };
 
+const IBT_AND_SHADOW_STACK: u32 = 0b11;
 const RAX: u8 = 0;
 /// rdi, rsi, rdx, rcx, r8 and r9.
 const ARGUMENTS: [u8; 6] = [7, 6, 2, 1, 8, 9];
