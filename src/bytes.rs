@@ -1,4 +1,4 @@
-//! Bytes that travel from an input to an output without being copied on the way.
+//! Shared byte slices, so that data can go from an input file to an output without being copied.
 
 use std::io::{self, Write};
 use std::ops::{Deref, Range};
@@ -22,7 +22,7 @@ pub struct Bytes {
 }
 
 impl Bytes {
-    /// Shares `part`, which must have been borrowed from `self`.
+    /// Returns `part` as a `Bytes` with the same owner. `part` must be a subslice of `self`.
     pub fn share(&self, part: &[u8]) -> Bytes {
         if part.is_empty() {
             return Vec::new().into();
@@ -33,7 +33,8 @@ impl Bytes {
         Bytes { owner: Arc::clone(&self.owner), range: start..start + part.len() }
     }
 
-    /// Writes the bytes, handing mapped pages back as it goes so that memory stays flat.
+    /// Writes the bytes. A mapped file's pages are released once written, so that resident memory does
+    /// not grow with the size of the file.
     pub fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
         for (index, window) in self.chunks(WINDOW).enumerate() {
             out.write_all(window)?;
@@ -71,7 +72,7 @@ impl From<Mmap> for Bytes {
     }
 }
 
-/// The contents of a file to be written, as a run of pieces.
+/// The contents of a file to be written, as a list of slices that need not be joined in memory.
 #[derive(Clone, Default)]
 pub struct Rope {
     pieces: Vec<Bytes>,

@@ -1,4 +1,4 @@
-//! COFF objects and PE programs, as carriers of packages.
+//! COFF objects and PE programs, read only to find the sections that hold packages.
 
 use anyhow::{Context, Result};
 use object::{Object, ObjectSection};

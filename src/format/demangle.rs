@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::origin::{Printable, steers_terminal};
 
-/// A kernel's name as its source spells it, fit to print.
+/// A symbol's name as the source code spells it, safe to print on a terminal.
 pub fn demangle(name: &[u8]) -> String {
     // Without the check a kernel named `i` would read as the type `int`.
     let symbol = name.starts_with(b"_Z").then(|| cpp_demangle::Symbol::new(name).ok()).flatten();
@@ -16,7 +16,7 @@ pub fn demangle(name: &[u8]) -> String {
     }
 }
 
-/// Back-references let a short mangled name stand for gigabytes of text.
+/// Stops the demangler at a length limit, since back-references can expand a short name to gigabytes.
 struct BoundedName(String);
 
 impl fmt::Write for BoundedName {

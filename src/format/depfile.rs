@@ -2,7 +2,7 @@
 
 use bstr::ByteSlice;
 
-/// Takes `removed` out of the rules and puts `added` in.
+/// Removes the files in `removed` from the rules, and adds those in `added` as prerequisites.
 pub fn amend(rules: &[u8], removed: &[&[u8]], added: &[&[u8]]) -> Vec<u8> {
     let mut rules = rules.to_vec();
     // lld escapes names for Make; the other linkers do not.
@@ -16,7 +16,7 @@ pub fn amend(rules: &[u8], removed: &[&[u8]], added: &[&[u8]]) -> Vec<u8> {
     let line_ends = rules.find_iter("\n");
     let first_rule_end = { line_ends }.find(|&at| !rules[..at].ends_with(b"\\")).unwrap_or(rules.len());
     let added: Vec<Vec<u8>> =
-        added.iter().filter(|name| can_be_named(name)).map(|name| escape(name)).collect();
+        added.iter().filter(|name| can_be_escaped(name)).map(|name| escape(name)).collect();
     let mut amended = rules[..first_rule_end].to_vec();
     amended.extend(added.iter().flat_map(|name| [b" \\\n ", &name[..]].concat()));
     amended.extend(&rules[first_rule_end..]);
@@ -24,8 +24,9 @@ pub fn amend(rules: &[u8], removed: &[&[u8]], added: &[&[u8]]) -> Vec<u8> {
     amended
 }
 
-/// Make has no quoting that ninja shares for these, and would read them as more rules or a recipe.
-fn can_be_named(name: &[u8]) -> bool {
+/// These characters have no escape that both Make and ninja accept, and unescaped Make would read
+/// them as the start of another rule or a recipe.
+fn can_be_escaped(name: &[u8]) -> bool {
     !name.iter().any(|byte| byte.is_ascii_control() || b";:=|\\".contains(byte))
 }
 

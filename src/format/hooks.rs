@@ -1,5 +1,5 @@
-//! The symbols that nvcc's relocatable objects, and those of clang's old driver, leave for the
-//! device link to define. Such objects have no entries: they register their own kernels.
+//! Hooks: the symbols that nvcc's relocatable objects, and those of clang's old driver, leave undefined
+//! for the device link to define. Such objects have no offload entries and register their own kernels.
 
 const CUDA_PREFIX: &[u8] = b"__cudaRegisterLinkedBinary";
 
@@ -7,7 +7,9 @@ const CUDA_PREFIX: &[u8] = b"__cudaRegisterLinkedBinary";
 pub enum Hook {
     /// A function that the object's constructor calls. Its name ends in the object's module ID.
     Cuda,
+    /// The linked bundle.
     HipBundle,
+    /// The variable that holds the runtime's handle for that bundle.
     HipHandle,
 }
 
@@ -22,7 +24,8 @@ impl Hook {
     }
 }
 
-/// The symbol of the descriptor that the object with this CUDA hook defines.
+/// An object that calls a CUDA hook also defines a record for its own fat binary. Returns the symbol
+/// of that record.
 pub fn descriptor_symbol(hook: &[u8]) -> Vec<u8> {
     [b"__fatbinwrap", hook.strip_prefix(CUDA_PREFIX).unwrap_or_default()].concat()
 }

@@ -1,16 +1,16 @@
-//! A kernel and what it asks of the GPU, in one form for both vendors.
+//! A kernel and the GPU resources that it uses, in one form for both vendors.
 
-/// A figure is `None` where the image does not state it.
+/// A field is `None` if the image does not record it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Kernel {
     pub name: Vec<u8>,
     /// Bytes of machine code, or of PTX.
     pub code_size: Option<u64>,
-    /// Per thread: vector registers on AMD GPUs.
+    /// Registers per thread. On AMD GPUs, the vector registers.
     pub registers: Option<u64>,
     pub scalar_registers: Option<u64>,
-    /// Bytes of static shared memory per block: LDS on AMD GPUs.
+    /// Bytes of static shared memory per block. On AMD GPUs, the LDS.
     pub shared: Option<u64>,
-    /// Bytes per thread: the private segment on AMD GPUs.
+    /// Bytes of stack per thread. On AMD GPUs, the private segment.
     pub stack: Option<u64>,
 }

@@ -66,7 +66,7 @@ pub fn search_dirs(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-/// Never fails: what is wrong with a script is for the linker to say.
+/// Never fails, because the host linker reads the script too and reports any syntax error.
 pub fn parse(text: &[u8]) -> Vec<Command<'_>> {
     let mut text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
     let mut tokens = std::iter::from_fn(|| next_token(&mut text)).peekable();

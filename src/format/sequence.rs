@@ -4,7 +4,8 @@ use anyhow::{Context, Result};
 
 use crate::bytes::Bytes;
 
-/// `read` gets the bytes from a container's start on, and returns its size, which is never zero.
+/// Calls `read` for each container, with the bytes from its start to the end of `data`. `read` returns
+/// the container's size, which must not be zero, and its parsed form.
 pub fn read_each<T>(data: &Bytes, what: &str, read: impl Fn(&Bytes) -> Result<(usize, T)>) -> Result<Vec<T>> {
     let mut containers: Vec<T> = Vec::new();
     let mut offset: usize = 0;

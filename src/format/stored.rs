@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use crate::bytes::Bytes;
 
-/// Nothing is decompressed that claims to be larger than this.
+/// Data whose declared size is larger than this is not decompressed.
 pub const MAX_EXPANDED_SIZE: u64 = 4 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +31,7 @@ impl Method {
         }
     }
 
-    /// The most bytes that one stored byte can stand for.
+    /// The highest compression ratio that the method can reach.
     fn best_ratio(self) -> u64 {
         match self {
             Method::Plain | Method::Opaque => 1,
@@ -41,15 +41,15 @@ impl Method {
         }
     }
 
-    /// Decodes as far as it is read, and stops at the end of the first stream in `input`.
+    /// A reader that decompresses on demand, and stops at the end of the first stream in `input`.
     fn reader<'a>(self, input: &'a mut &[u8], size: u64) -> Result<Box<dyn Read + 'a>> {
         Ok(match self {
             Method::Plain => Box::new(input),
             Method::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(input)),
             Method::Zstd => {
                 let mut decoder = zstd::Decoder::with_buffer(input)?.single_frame();
-                // A frame chooses how much memory its decoder takes. Past zstd's own default of
-                // 2^27 bytes, it gets only what its contents can use.
+                // A frame's header sets the window size, which the decoder allocates. Allow more than
+                // zstd's default limit of 2^27 bytes only if the declared size needs it.
                 decoder.window_log_max(size.next_power_of_two().ilog2().clamp(27, 31))?;
                 Box::new(decoder)
             }
@@ -84,7 +84,8 @@ impl Stored {
             buffer.try_reserve_exact(*size as usize)?;
             match method {
                 Method::Lz4 => {
-                    // Zeroed pages cost nothing until the decoder fills them.
+                    // The reservation only checked that the memory is available. `lz4` allocates its own
+                    // zeroed buffer, whose pages cost nothing until the decoder fills them.
                     drop(buffer);
                     buffer = lz4::block::decompress(bytes, Some(i32::try_from(*size)?))?;
                 }
@@ -101,13 +102,13 @@ impl Stored {
         Ok(decode().with_context(|| self.cannot_decompress())?.into())
     }
 
-    /// Lets `read` decode as much of the start as it needs.
+    /// Passes `read` the decompressed bytes as a stream, so that only what it reads is decompressed.
     pub(super) fn read_start<T>(&self, read: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<T> {
         self.check_size()?;
         read(&mut self.method.reader(&mut &self.bytes[..], self.size)?.take(self.size))
     }
 
-    /// How many of the bytes belong to the compressed stream, for containers that do not say.
+    /// How many of the bytes belong to the compressed stream, for containers that do not record it.
     pub(super) fn stream_length(&self) -> Result<usize> {
         self.check_size()?;
         if self.method == Method::Zstd {

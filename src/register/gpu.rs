@@ -22,15 +22,16 @@ const HANDLE_SLOT: Address = Label::State.at(0);
 const HANDLE: Value = Value::Stored(HANDLE_SLOT);
 const NULL: Value = Value::Number(0);
 
-/// The fields of the entry that the loop is at.
+/// The fields of the current entry in a loop over a table.
 struct EntryFields {
     address: Value,
     name: Value,
     size: Value,
     data: Value,
-    /// A managed variable's host pointer. Short entries lack it, and a link refuses theirs.
+    /// A managed variable's host pointer. Short entries lack this field, so a link refuses a managed
+    /// variable that has a short entry.
     aux: Option<Value>,
-    sort: Value,
+    variable_kind: Value,
     is_extern: Value,
     is_constant: Value,
     is_normalized: Value,
@@ -45,18 +46,19 @@ impl EntryFields {
             size: Value::Field(layout.size),
             data: Value::Field(layout.data),
             aux: layout.aux.map(Value::Field),
-            sort: flags(0, 3),
+            variable_kind: flags(0, 3),
             is_extern: flags(3, 1),
             is_constant: flags(4, 1),
             is_normalized: flags(5, 1),
         }
     }
 
-    fn when(&self, sort: i32, then: Step) -> Case {
-        Case { when: vec![(self.sort, sort)], then: vec![then] }
+    fn when(&self, variable_kind: i32, then: Step) -> Case {
+        Case { when: vec![(self.variable_kind, variable_kind)], then: vec![then] }
     }
 
-    /// The two calls that both runtimes declare alike. An entry without a size is a kernel.
+    /// The cases for kernels and plain variables, whose registration functions take the same arguments
+    /// in CUDA and HIP. An entry of size zero is a kernel.
     fn kernel_and_variable(
         &self,
         register_function: &'static str,
@@ -99,8 +101,9 @@ pub fn cuda(registration: &Registration) -> Program {
         ],
         ..Program::default()
     };
-    // A kernel's symbol needs only an address of its own, and its name's will do. But a program may
-    // copy the symbol out of a shared library, so the address to register comes from the loader.
+    // A kernel's host symbol needs only a unique address, so it is defined at the kernel's name string.
+    // A copy relocation in the program can move the symbol out of a shared library, so the address to
+    // register is read from a pointer that the dynamic loader fills in.
     for (index, (symbol, kernel)) in (0..).zip(&registration.kernels) {
         let address = Label::Strings.at(program.strings.len() as u64);
         program.strings.extend(kernel.iter().chain(&[0]));
@@ -118,18 +121,19 @@ pub fn cuda(registration: &Registration) -> Program {
     program
 }
 
-/// Each of nvcc's objects has a constructor that hands its hook a callback, which registers that
-/// object's kernels. So the fat binary is registered when the last of them has called.
+/// Each of nvcc's objects has a constructor that calls its hook with a callback, which registers that
+/// object's kernels. Our hooks save the callbacks, and the last hook to be called registers the fat
+/// binary and runs them all.
 fn wait_for_modules(program: &mut Program, hooks: &[Vec<u8>]) {
     let count = hooks.len() as u64;
-    let arrivals = Label::State.at(8);
+    let hooks_called = Label::State.at(8);
     let callback = |index: u64| Label::State.at(16 + 8 * index);
-    // The modules' own fat binaries, from whose PTX the driver can link for a later GPU.
+    // The objects' own fat binaries. The driver can link their PTX for a newer GPU.
     let original = |index: u64| Label::State.at(16 + 8 * (count + index));
     program.state_size = original(count + 1).offset;
     program.descriptor =
         descriptor(cuda_records::MAGIC, cuda_records::VERSION_WITH_INPUTS, Word::Pointer(original(0)));
-    program.is_started_by_others = true;
+    program.is_started_by_hooks = true;
 
     for (index, hook) in (0..).zip(hooks) {
         let address = Label::Function(program.functions.len()).at(0);
@@ -141,9 +145,9 @@ fn wait_for_modules(program: &mut Program, hooks: &[Vec<u8>]) {
                 value: Value::Stored(Label::Import(index as usize).at(cuda_records::FATBIN_POINTER)),
                 to: original(index),
             },
-            Step::Store { value: Value::OneMoreThan(arrivals), to: arrivals },
+            Step::Store { value: Value::OneMoreThan(hooks_called), to: hooks_called },
             Step::Choose(vec![Case {
-                when: vec![(Value::Stored(arrivals), count as i32)],
+                when: vec![(Value::Stored(hooks_called), count as i32)],
                 then: vec![call_at(Value::Address(REGISTER), [])],
             }]),
         ]);
@@ -171,7 +175,7 @@ pub fn hip(registration: &Registration) -> Program {
     let mut register = register_all(HIP_REGISTER, OffloadKind::Hip, &registration.tables, cases);
     register.push(unregister_at_exit());
     // Objects of clang's old driver share our bundle and handle. They register their own kernels,
-    // and the first to exit unregisters the bundle and clears the handle.
+    // and the first exit handler to run unregisters the bundle and clears the handle.
     let unregister = Step::Choose(vec![
         Case { when: vec![(HANDLE, 0)], then: Vec::new() },
         Case { when: Vec::new(), then: vec![call("__hipUnregisterFatBinary", [HANDLE])] },

@@ -1,7 +1,7 @@
 //! The registration object: device images, and a constructor that hands them to their runtime.
 //!
-//! Each runtime describes its data and calls as a [`program::Program`], each processor encodes
-//! such programs, and `object` puts the two into an ELF file. No compiler runs.
+//! `openmp` and `gpu` describe a runtime's data and calls as a [`program::Program`], `cpu` encodes that
+//! as machine code, and `object` writes the code and the images as an ELF file. No compiler is run.
 
 mod cpu;
 mod gpu;
@@ -19,8 +19,8 @@ use crate::target::OffloadKind;
 pub use cpu::Cpu;
 use program::Program;
 
-/// Code reaches its data with 32-bit offsets, so images past this size may not lie between the two.
-/// They go into the section for large data, which linkers put at one end of the program.
+/// Code reaches its data with 32-bit offsets, so a payload larger than this must not lie between them.
+/// It goes into the section for large data, which linkers put at one end of the program.
 pub const HUGE_PAYLOAD: u64 = 1 << 30;
 pub const HUGE_SECTION: &str = ".lrodata";
 
@@ -53,10 +53,10 @@ impl Runtime {
     }
 }
 
-/// What a runtime is handed.
+/// The device code to register.
 pub struct Payload {
     pub data: Rope,
-    /// Where each image lies in it. Only OpenMP needs telling: the others get a fat binary.
+    /// The range of each image in `data`. Only OpenMP uses these; CUDA and HIP get one container.
     pub images: Vec<Range<u64>>,
 }
 
@@ -64,13 +64,13 @@ pub struct Payload {
 pub struct Registration {
     pub runtime: Runtime,
     pub cpu: &'static Cpu,
-    /// The tables to walk.
+    /// The tables of offload entries to register.
     pub tables: Vec<Table>,
     /// Whether the tables hold entries of several layouts, or for other runtimes too.
     pub is_mixed: bool,
-    /// Entries to keep from `--gc-sections`, by their symbols.
+    /// The symbols of the entries that `--gc-sections` must not drop.
     pub retained: Vec<Vec<u8>>,
-    /// In a relocatable link: what the tables' section names will end in once it is done.
+    /// In a relocatable link, the suffix that is added to the tables' section names after the link.
     pub table_suffix: Option<String>,
     /// The symbols to define for objects that register themselves.
     pub hooks: Vec<Vec<u8>>,
@@ -79,7 +79,7 @@ pub struct Registration {
 }
 
 impl Registration {
-    /// Registers the images and nothing in them.
+    /// A registration of the images alone, with no kernels or variables.
     pub fn new(runtime: Runtime, cpu: &'static Cpu) -> Registration {
         Registration {
             runtime,
@@ -105,7 +105,7 @@ impl Registration {
         object::write(self, &self.program(&payload.images), payload.data)
     }
 
-    /// The constructor and the exit handler, for people to read.
+    /// The constructor and the exit handler as pseudocode.
     pub fn listing(&self, payload: &Payload) -> String {
         self.program(&payload.images).to_string()
     }

@@ -19,8 +19,8 @@ const READ: u64 = elf::SHF_ALLOC.0;
 const WRITE: u64 = READ | elf::SHF_WRITE.0;
 const EXECUTE: u64 = READ | elf::SHF_EXECINSTR.0;
 const X86_64_LARGE: u64 = 0x1000_0000;
-/// On every processor, the relocation that changes nothing.
-const NO_CHANGE: RelocationType = RelocationType(0);
+/// The relocation that changes no bytes. It has the number 0 on every processor.
+const R_NONE: RelocationType = RelocationType(0);
 
 struct Builder<'a> {
     object: Object<'static>,
@@ -47,7 +47,7 @@ pub fn write(registration: &Registration, program: &Program, payload: Rope) -> R
         abi_version: 0,
         e_flags: elf::FileFlags(cpu.file_flags),
     };
-    // Without a name of its own, GNU ld would put the temporary file's into the output.
+    // Without a file symbol, GNU ld would put the name of our temporary file into the output.
     object.add_file_symbol(b"fatlink".to_vec());
     let is_huge = payload.len() > HUGE_PAYLOAD && cpu.machine == elf::EM_X86_64;
     let (images_section, images_flags) =
@@ -77,8 +77,9 @@ pub fn write(registration: &Registration, program: &Program, payload: Rope) -> R
     builder.fill(builder.text, assembler.code)?;
     builder.fill(builder.descriptor, builder.words(&program.descriptor))?;
     builder.add(".eh_frame", elf::SHT_PROGBITS, READ, frames)?;
-    if !program.is_started_by_others {
-        // The first priority that is open to programs: before any constructor that launches a kernel.
+    if !program.is_started_by_hooks {
+        // 101 is the first priority that programs may use, so this runs before any constructor that
+        // launches a kernel.
         builder.add(
             ".init_array.101",
             elf::SHT_INIT_ARRAY,
@@ -161,7 +162,7 @@ impl Builder<'_> {
     }
 
     fn define(&mut self, name: &[u8], address: Address, scope: SymbolScope) {
-        let Ok((section, value)) = self.place(address) else { return };
+        let Ok((section, value)) = self.locate(address) else { return };
         let (kind, size) = match address.label {
             Label::Function(index) => (SymbolKind::Text, self.functions[index].end - value),
             _ => (SymbolKind::Data, 1),
@@ -176,20 +177,20 @@ impl Builder<'_> {
         if let (SymbolKind::Text, SymbolFlags::Elf { st_other, .. }) =
             (kind, self.object.symbol_flags_mut(id))
         {
-            st_other.0 |= self.registration.cpu.function_bits;
+            st_other.0 |= self.registration.cpu.function_st_other;
         }
     }
 
-    /// Nothing refers to an entry, so `--gc-sections` may drop them all. Relocations that change
-    /// no bytes make our code refer to each; every linker honours those.
+    /// Nothing refers to an entry, so `--gc-sections` may drop them all. An `R_NONE` relocation from
+    /// our code to each entry keeps it, with every linker.
     fn retain_entries(&mut self) -> Result<()> {
         let registration = self.registration;
-        // Weak, so that they never take a member out of an archive.
+        // The references are weak, so that they never make the linker extract an archive member.
         let weak = |name: &Vec<u8>| {
             self.object.add_symbol(Symbol { weak: true, ..symbol(name, SymbolScope::Unknown) })
         };
         let retained: Vec<SymbolId> = registration.retained.iter().map(weak).collect();
-        retained.into_iter().try_for_each(|symbol| self.relocate(self.text, 0, NO_CHANGE, symbol, 0))
+        retained.into_iter().try_for_each(|symbol| self.relocate(self.text, 0, R_NONE, symbol, 0))
     }
 
     fn add(&mut self, name: &str, kind: SectionType, flags: u64, contents: Code) -> Result<()> {
@@ -202,9 +203,9 @@ impl Builder<'_> {
         for Reference { offset, kind, referent, addend } in contents.references {
             let (symbol, distance) = match referent {
                 Referent::Symbol(name) => (self.undefined(name.as_bytes(), SymbolScope::Unknown), 0),
-                Referent::Address(address) => match self.place(address) {
+                Referent::Address(address) => match self.locate(address) {
                     Ok((section, distance)) => (self.object.section_symbol(section), distance),
-                    // Hidden, so that each shared library has its own.
+                    // The reference is hidden, so that each shared library binds to its own definition.
                     Err(name) => (self.undefined(&name, SymbolScope::Linkage), address.offset),
                 },
             };
@@ -227,8 +228,9 @@ impl Builder<'_> {
         )?)
     }
 
-    /// Where an address is in this object, or else the name of the symbol that it counts from.
-    fn place(&self, Address { label, offset }: Address) -> Result<(SectionId, u64), Vec<u8>> {
+    /// The section and offset of an address in this object. For an address outside it, `Err` holds the
+    /// name of the symbol that it is relative to.
+    fn locate(&self, Address { label, offset }: Address) -> Result<(SectionId, u64), Vec<u8>> {
         let bound = |which: &str, table: usize| {
             let suffix = self.registration.table_suffix.as_deref().unwrap_or_default();
             Err(format!("__{which}_{}{suffix}", self.registration.tables[table].section).into_bytes())

@@ -12,19 +12,22 @@ use crate::target::{OffloadKind, Release};
 
 pub const REGISTER: &str = "__tgt_register_lib";
 
-/// The descriptor and each image record are four words, and end in the bounds of the table.
+/// The descriptor and each image record have four words. The last two are the start and the end of
+/// the table of entries.
 const RECORD_SIZE: u64 = 32;
 const TABLE_START_FIELD: u64 = 16;
 const TABLE_STOP_FIELD: u64 = 24;
 
+/// The bounds of the table that [`gather_entries`] builds.
 const COPY_START: Address = Label::State.at(0);
 const COPY_STOP: Address = Label::State.at(8);
-/// Where a short entry is made into a long one.
+/// Scratch space for converting a short entry to a long one.
 const WIDENED: Address = Label::State.at(16);
 
 pub fn program(registration: &Registration, images: &[Range<u64>]) -> Program {
     let pointer = |label: Label, offset: u64| Word::Pointer(label.at(offset));
-    // The runtime tells tables apart by their addresses, and an empty section shares its neighbour's.
+    // The runtime tells tables apart by their addresses, and an empty section has the same address as
+    // its neighbour. So with no entries, the descriptor's own address serves as the empty table.
     let (start, stop) = match registration.tables[..] {
         [] => (Label::Descriptor, Label::Descriptor),
         _ => (Label::TableStart(0), Label::TableStop(0)),
@@ -44,7 +47,8 @@ pub fn program(registration: &Registration, images: &[Range<u64>]) -> Program {
         unregister.push(call("free", [Value::Stored(COPY_START)]));
     }
     Program {
-        // A later link must not merge a finished image into the packages that it discards.
+        // After a relocatable link the images need a section name of their own. Otherwise a later link
+        // would merge them with other objects' packages, which it discards.
         images_section: if registration.table_suffix.is_some() {
             ".llvm.offloading.relocatable"
         } else {
@@ -61,7 +65,8 @@ pub fn program(registration: &Registration, images: &[Range<u64>]) -> Program {
 }
 
 /// The runtime takes one table of one layout, and crashes on a CUDA or HIP entry in front of its
-/// own. So it gets a copy of its own entries, all long.
+/// own. So these steps copy the OpenMP entries to a new table, in the long layout, and point the
+/// descriptor and the image records at it.
 fn gather_entries(registration: &Registration, records: u64) -> Vec<Step> {
     let own_kind: i32 = OffloadKind::OpenMp.number(Release::DEFAULT).into();
     let append = |entry: Value| {
@@ -90,7 +95,7 @@ fn gather_entries(registration: &Registration, records: u64) -> Vec<Step> {
         }
     };
 
-    // A long entry is less than twice a short one.
+    // Twice the size of the tables is enough, since a long entry is less than twice as large as a short one.
     let mut steps = vec![
         call_into(COPY_START, "calloc", [Value::SizeOfTables(registration.tables.len()), Value::Number(2)]),
         Step::Store { value: Value::Stored(COPY_START), to: COPY_STOP },

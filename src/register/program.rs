@@ -1,4 +1,4 @@
-//! What a registration object holds and does, in terms that no processor is tied to.
+//! A processor-independent description of the data and code in a registration object.
 
 use std::fmt::{self, Display};
 
@@ -12,10 +12,10 @@ pub enum Label {
     Images,
     /// The data that tells the runtime about the payload.
     Descriptor,
-    /// Variables, at first zero.
+    /// Zero-initialized variables.
     State,
     Strings,
-    /// For each public export, its address as the whole program sees it.
+    /// A pointer to each public export, which the dynamic loader fills in.
     Pointers,
     /// An index into [`Program::functions`].
     Function(usize),
@@ -56,7 +56,7 @@ pub enum Value {
     SizeOfTables(usize),
     /// Valid only in a function's first step.
     FirstArgument,
-    /// The address of the entry that a loop is at.
+    /// The address of the current entry in a [`Step::ForEach`].
     Entry,
     Field(Field),
     /// Some bits of a field, moved down to bit 0.
@@ -86,7 +86,7 @@ pub enum Step {
     },
     /// Takes the first case that matches, if any does.
     Choose(Vec<Case>),
-    /// Repeats `body`, which must advance, from the start of a table to its end.
+    /// Repeats `body` from the start of a table to its end. `body` must include a [`Step::Advance`].
     ForEach {
         table: usize,
         body: Vec<Step>,
@@ -95,7 +95,7 @@ pub enum Step {
 }
 
 pub struct Case {
-    /// Each value must equal its number.
+    /// The case matches if each value equals the number paired with it.
     pub when: Vec<(Value, i32)>,
     pub then: Vec<Step>,
 }
@@ -112,8 +112,8 @@ pub fn call_at(function: Value, args: impl Into<Vec<Value>>) -> Step {
     Step::Call { function: Callee::At(function), args: args.into(), result: None }
 }
 
-/// Visits each entry of a table. A runtime's own table may mix both layouts: a long entry starts
-/// with zero, where a short one has an address, and goes on with its version.
+/// Visits each entry of a table. A table that belongs to one runtime may mix both layouts, so the code
+/// tests each entry: a long one starts with a zero word and version 1, a short one with an address.
 pub fn for_each_entry(index: usize, table: &Table, visit: impl Fn(&'static Layout) -> Vec<Step>) -> Step {
     let step_over = |layout: &'static Layout| {
         let mut steps = visit(layout);
@@ -158,8 +158,9 @@ pub struct Program {
     pub state_size: u64,
     pub strings: Vec<u8>,
     pub functions: Vec<Vec<Step>>,
-    /// Whether other objects' constructors call [`REGISTER`], which is otherwise a constructor.
-    pub is_started_by_others: bool,
+    /// Whether [`REGISTER`] is called from the hooks that other objects' constructors call. If not, it
+    /// is a constructor itself.
+    pub is_started_by_hooks: bool,
     pub imports: Vec<Vec<u8>>,
     pub exports: Vec<Export>,
 }

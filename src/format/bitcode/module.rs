@@ -1,4 +1,4 @@
-//! The little of a module that offloading needs: its section names and embedded packages.
+//! Reads the parts of a module that offloading needs: its section names and embedded packages.
 
 use std::collections::BTreeSet;
 
@@ -33,7 +33,8 @@ pub(super) fn read(module: &Subblock) -> Result<Module> {
     let mut found = Module::default();
     let mut budget = Budget::for_pieces(module.body, "the section names");
     let mut package_section: Option<u64> = None;
-    // Globals and then constants are numbered in order; a variable names its initializer so.
+    // Values are numbered in order, globals first and then constants. A variable refers to its
+    // initializer by that number plus one.
     let mut next_value: u64 = 0;
     let mut initializers: BTreeSet<u64> = BTreeSet::new();
     while let Some(item) = block.next()? {

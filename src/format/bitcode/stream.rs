@@ -24,7 +24,7 @@ type Abbreviation = Rc<[Operand]>;
 #[derive(Default)]
 pub struct BlockInfo(HashMap<u64, Vec<Abbreviation>>);
 
-/// A position in bits.
+/// A cursor that reads `data` bit by bit.
 #[derive(Clone, Copy)]
 struct Bits<'a> {
     data: &'a [u8],
@@ -68,7 +68,8 @@ impl<'a> Bits<'a> {
         bail!("a number is wider than 64 bits")
     }
 
-    /// A count of things that each take at least a bit, so that it cannot exceed the input.
+    /// Reads a number of items. Each item takes at least one bit, so a number larger than the bits
+    /// that remain is an error.
     fn count(&mut self, width: u32) -> Result<u64> {
         let count = self.vbr(width)?;
         ensure!(count <= self.remaining() as u64, "a count of {count} exceeds its block");
@@ -123,7 +124,7 @@ impl<'a> Bits<'a> {
     }
 }
 
-/// Bytes that may start in the middle of a byte, left in place until someone wants them.
+/// An array of bytes that may start at any bit. It is borrowed, and shifted into place only when read.
 #[derive(Clone, Copy, Default)]
 struct PackedBytes<'a> {
     /// One longer than the count of bytes when `shift` is not zero.
@@ -134,13 +135,13 @@ struct PackedBytes<'a> {
 #[derive(Default)]
 pub struct Record<'a> {
     pub code: u64,
-    /// The operands, without a closing blob or array of bytes.
+    /// The operands, except for a final blob or array of bytes, which is in `tail`.
     pub operands: Vec<u64>,
     tail: PackedBytes<'a>,
 }
 
 impl<'a> Record<'a> {
-    /// The closing blob.
+    /// The record's final blob operand.
     pub fn blob(&self) -> &'a [u8] {
         self.tail.data
     }
@@ -160,7 +161,7 @@ impl<'a> Record<'a> {
     }
 }
 
-/// A block that has not been entered. Ignoring it costs nothing.
+/// A block whose contents have not been parsed. Its length is known, so skipping it costs nothing.
 #[derive(Clone, Copy)]
 pub struct Subblock<'a> {
     pub id: u64,
@@ -229,7 +230,7 @@ impl<'a> Subblock<'a> {
     }
 }
 
-/// The blocks at the top of the stream that starts at `start`.
+/// The top-level blocks of the stream that starts at byte `start`.
 pub fn top_level(data: &[u8], start: usize) -> Result<Vec<Subblock<'_>>> {
     let mut top =
         Block { offset: 0, bits: Bits { data, position: 8 * start }, id_width: 2, abbreviations: Vec::new() };
@@ -239,7 +240,7 @@ pub fn top_level(data: &[u8], start: usize) -> Result<Vec<Subblock<'_>>> {
         match top.next()? {
             Some(Item::Block(block)) => blocks.push(block),
             Some(Item::Record(_)) => {
-                bail!("the record before offset {} stands outside any block", top.place())
+                bail!("the record before offset {} stands outside any block", top.file_offset())
             }
             None => break,
         }
@@ -248,12 +249,12 @@ pub fn top_level(data: &[u8], start: usize) -> Result<Vec<Subblock<'_>>> {
 }
 
 impl<'a> Block<'a> {
-    fn place(&self) -> usize {
+    fn file_offset(&self) -> usize {
         self.offset + self.bits.position / 8
     }
 
     pub fn next(&mut self) -> Result<Option<Item<'a>>> {
-        let start = self.place();
+        let start = self.file_offset();
         self.read_item().with_context(|| format!("item at offset {start}"))
     }
 
@@ -279,7 +280,7 @@ impl<'a> Block<'a> {
         ensure!((2..=32).contains(&id_width), "block {id} has IDs {id_width} bits wide");
         self.bits.align();
         let words = self.bits.fixed(32)?;
-        let offset = self.place();
+        let offset = self.file_offset();
         let body = self.bits.aligned_bytes(words * 4).with_context(|| format!("block {id} is cut short"))?;
         Ok(Subblock { id, id_width: id_width as u32, body, offset })
     }

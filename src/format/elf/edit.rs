@@ -89,7 +89,7 @@ impl<'a> Editor<'a> {
 
     pub fn finish(mut self) -> Result<Rope> {
         let is_64 = self.elf.headers.encoding.is_64;
-        let header_size = self.encoder().file_header_size() as u64;
+        let header_size = self.encoder().file_header_size();
         let mut order: Vec<usize> = (1..self.contents.len()).collect();
         order.sort_by_key(|&index| self.elf.sections[index].offset);
 

@@ -9,12 +9,12 @@ pub const CPU: Cpu = Cpu {
     architecture: Architecture::Aarch64,
     machine: elf::EM_AARCH64,
     file_flags: 0,
-    function_bits: 0,
+    function_st_other: 0,
     protection_property: Some((elf::GNU_PROPERTY_AARCH64_FEATURE_1_AND, BTI_AND_PAC)),
     pointer: elf::R_AARCH64_ABS64,
     relative_32: elf::R_AARCH64_PREL32,
     encode,
-    aim: |branch, distance| branch | (distance >> 2) as u32 & 0x03FF_FFFF,
+    patch_jump: |branch, distance| branch | (distance >> 2) as u32 & 0x03FF_FFFF,
     return_register: 30,
     frame_on_entry: &[0x0C, 31, 0],
     frame_after_enter: &[0x48, 0x0E, 32, 0x9D, 4, 0x9E, 3, 0x44, 0x0D, 29, 0x44, 0x93, 2],
@@ -48,7 +48,7 @@ fn encode(code: &mut Code, operation: Operation) {
             0xA9BE_7BFD, // stp x29, x30, [sp, -32]!
             0x9100_03FD, // mov x29, sp
             0xF900_0BF3, // str x19, [sp, 16]
-            0xD100_43FF, // sub sp, sp, 16: two arguments
+            0xD100_43FF, // sub sp, sp, 16: room for two stack arguments
         ]),
         Operation::Leave => code.words(&[0x9100_03BF, 0xF940_0BF3, 0xA8C2_7BFD, 0xD65F_03C0]),
         Operation::Number(value) => {
@@ -62,8 +62,8 @@ fn encode(code: &mut Code, operation: Operation) {
             code.refer(&(0x9100_0000 | ON_MAIN).to_le_bytes(), elf::R_AARCH64_ADD_ABS_LO12_NC, referent, 0); // add
         }
         Operation::Load(Field(offset, size)) => {
-            code.words(&[0x3840_0000 | size.ilog2() << 30 | u32::from(offset) << 12 | ON_MAIN])
-        } // ldur
+            code.words(&[0x3840_0000 | size.ilog2() << 30 | u32::from(offset) << 12 | ON_MAIN]); // ldur
+        }
         Operation::Bits { shift, width } => {
             code.words(&[0xD340_0000
                 | u32::from(shift) << 16
@@ -82,7 +82,8 @@ fn encode(code: &mut Code, operation: Operation) {
             code.refer(&0x9400_0000_u32.to_le_bytes(), elf::R_AARCH64_CALL26, Referent::Symbol(name), 0)
         }
         Operation::CallMain => code.words(&[0xD63F_0120]),
-        // A conditional branch has a short reach, so the opposite one steps over a long branch.
+        // A conditional branch has a short range, so a branch on the opposite condition skips over an
+        // unconditional one.
         Operation::Jump(Condition::Always) => code.words(&[BRANCH]),
         Operation::Jump(Condition::SpareDiffers) => code.words(&[COMPARE, 0x5400_0040, BRANCH]),
         Operation::Jump(Condition::SpareIsNotBelow) => code.words(&[COMPARE, 0x5400_0043, BRANCH]),

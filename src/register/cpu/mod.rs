@@ -1,7 +1,7 @@
 //! Turns steps into machine code.
 //!
-//! The code runs once, so it is plain rather than quick. Steps are first lowered to the few
-//! operations of a machine with three registers; each processor then only has to spell those.
+//! The generated code runs once, so it is kept simple and not optimized. Steps are first lowered to a
+//! few operations on three abstract registers. Each processor's file then only encodes those operations.
 
 mod aarch64;
 mod ppc64le;
@@ -17,9 +17,9 @@ use crate::format::entries::Field;
 
 #[derive(Clone, Copy)]
 enum Register {
-    /// Where every value is worked out.
+    /// The accumulator, in which every value is computed.
     Main,
-    /// The other side of a comparison, a subtraction or a store.
+    /// The second operand of a comparison, a subtraction or a store.
     Spare,
     /// Points at the current entry, and survives calls.
     Entry,
@@ -29,11 +29,13 @@ enum Register {
 
 #[derive(Clone, Copy)]
 enum Operation {
+    /// A function's prologue.
     Enter,
+    /// A function's epilogue and return.
     Leave,
     Number(i32),
     Address(Address),
-    /// Replaces the address in `Main` by a field there.
+    /// Loads a field of the record that `Main` points to into `Main`.
     Load(Field),
     Bits {
         shift: u8,
@@ -48,11 +50,11 @@ enum Operation {
         from: Register,
         to: Register,
     },
-    /// `Main` becomes the argument with this index.
+    /// Passes `Main` as the argument with this index in the next call.
     Argument(usize),
     Call(&'static str),
     CallMain,
-    /// Ends in four bytes that [`Cpu::aim`] fills in.
+    /// The last four bytes of its encoding hold the distance, which [`Cpu::patch_jump`] fills in.
     Jump(Condition),
 }
 
@@ -69,16 +71,17 @@ pub struct Cpu {
     pub machine: Machine,
     pub file_flags: u32,
     /// The `st_other` bits of a function's symbol.
-    pub function_bits: u8,
-    /// The property that says our code keeps to the processor's branch protection. One object
-    /// without it would switch that off for the whole program.
+    pub function_st_other: u8,
+    /// The GNU property and value that mark our code as compatible with the processor's branch
+    /// protection. If one object lacks it, the linker turns that protection off for the whole program.
     pub protection_property: Option<(GnuPropertyType, u32)>,
     pub pointer: RelocationType,
     relative_32: RelocationType,
     encode: fn(&mut Code, Operation),
-    /// Completes a jump, given how far its destination is from its last four bytes.
-    aim: fn(u32, i32) -> u32,
-    /// DWARF: the register of the return address, the frame on entry, and what `Enter` does.
+    /// Takes a jump's last four bytes and the distance from them to its target, and returns the final bytes.
+    patch_jump: fn(u32, i32) -> u32,
+    /// For `.eh_frame`: the DWARF number of the return address register, and the call frame
+    /// instructions that describe the state on entry and the effect of `Enter`.
     return_register: u8,
     frame_on_entry: &'static [u8],
     frame_after_enter: &'static [u8],
@@ -121,7 +124,7 @@ impl Code {
         self.bytes.extend(words.iter().flat_map(|word| word.to_le_bytes()));
     }
 
-    /// Has the linker complete `bytes`.
+    /// Emits `bytes` with a relocation that applies to them.
     pub fn refer(&mut self, bytes: &[u8], kind: RelocationType, referent: Referent, addend: i64) {
         self.references.push(Reference { offset: self.bytes.len() as u64, kind, referent, addend });
         self.emit(bytes);
@@ -131,7 +134,7 @@ impl Code {
 pub struct Assembler {
     cpu: &'static Cpu,
     pub code: Code,
-    /// Where each function lies.
+    /// The range of each function in `code`.
     pub functions: Vec<Range<u64>>,
 }
 
@@ -142,18 +145,18 @@ impl Assembler {
 
     pub fn function(&mut self, steps: &[Step]) {
         let start = self.code.bytes.len() as u64;
-        self.put(Operation::Enter);
+        self.emit(Operation::Enter);
         self.steps(steps);
-        self.put(Operation::Leave);
+        self.emit(Operation::Leave);
         self.functions.push(start..self.code.bytes.len() as u64);
     }
 
-    fn put(&mut self, operation: Operation) {
+    fn emit(&mut self, operation: Operation) {
         (self.cpu.encode)(&mut self.code, operation);
     }
 
     fn copy(&mut self, from: Register, to: Register) {
-        self.put(Operation::Move { from, to });
+        self.emit(Operation::Move { from, to });
     }
 
     fn steps(&mut self, steps: &[Step]) {
@@ -165,13 +168,13 @@ impl Assembler {
             Step::Call { function, args, result } => {
                 for (index, &arg) in args.iter().enumerate() {
                     self.load(arg);
-                    self.put(Operation::Argument(index));
+                    self.emit(Operation::Argument(index));
                 }
                 match *function {
-                    Callee::Named(name) => self.put(Operation::Call(name)),
+                    Callee::Named(name) => self.emit(Operation::Call(name)),
                     Callee::At(value) => {
                         self.load(value);
-                        self.put(Operation::CallMain);
+                        self.emit(Operation::CallMain);
                     }
                 }
                 if let Some(result) = result {
@@ -189,30 +192,30 @@ impl Assembler {
                     for &(value, number) in &case.when {
                         self.load(value);
                         self.copy(Register::Main, Register::Spare);
-                        self.put(Operation::Number(number));
+                        self.emit(Operation::Number(number));
                         mismatches.push(self.jump(Condition::SpareDiffers));
                     }
                     self.steps(&case.then);
                     done.push(self.jump(Condition::Always));
-                    self.land(&mismatches, self.code.bytes.len());
+                    self.set_jump_targets(&mismatches, self.code.bytes.len());
                 }
-                self.land(&done, self.code.bytes.len());
+                self.set_jump_targets(&done, self.code.bytes.len());
             }
             Step::ForEach { table, body } => {
-                self.put(Operation::Address(Label::TableStart(*table).at(0)));
+                self.emit(Operation::Address(Label::TableStart(*table).at(0)));
                 self.copy(Register::Main, Register::Entry);
                 let top = self.code.bytes.len();
                 self.copy(Register::Entry, Register::Spare);
-                self.put(Operation::Address(Label::TableStop(*table).at(0)));
+                self.emit(Operation::Address(Label::TableStop(*table).at(0)));
                 let finished = self.jump(Condition::SpareIsNotBelow);
                 self.steps(body);
                 let again = self.jump(Condition::Always);
-                self.land(&[again], top);
-                self.land(&[finished], self.code.bytes.len());
+                self.set_jump_targets(&[again], top);
+                self.set_jump_targets(&[finished], self.code.bytes.len());
             }
             Step::Advance(stride) => {
                 self.load(Value::Entry);
-                self.put(Operation::Add(*stride));
+                self.emit(Operation::Add(*stride));
                 self.copy(Register::Main, Register::Entry);
             }
         }
@@ -220,56 +223,56 @@ impl Assembler {
 
     fn store(&mut self, from: Register, to: Address) {
         self.copy(from, Register::Spare);
-        self.put(Operation::Address(to));
-        self.put(Operation::Store);
+        self.emit(Operation::Address(to));
+        self.emit(Operation::Store);
     }
 
-    /// Leaves `value` in `Main`, and touches no argument.
+    /// Computes `value` into `Main`, without changing any argument register.
     fn load(&mut self, value: Value) {
         match value {
-            Value::Number(number) => self.put(Operation::Number(number)),
-            Value::Address(address) => self.put(Operation::Address(address)),
+            Value::Number(number) => self.emit(Operation::Number(number)),
+            Value::Address(address) => self.emit(Operation::Address(address)),
             Value::Stored(address) => {
-                self.put(Operation::Address(address));
-                self.put(Operation::Load(Field(0, 8)));
+                self.emit(Operation::Address(address));
+                self.emit(Operation::Load(Field(0, 8)));
             }
             Value::OneMoreThan(address) => {
                 self.load(Value::Stored(address));
-                self.put(Operation::Add(1));
+                self.emit(Operation::Add(1));
             }
             Value::SizeOfTables(count) => {
-                self.put(Operation::Number(0));
+                self.emit(Operation::Number(0));
                 for bound in (0..count).flat_map(|table| [Label::TableStart(table), Label::TableStop(table)])
                 {
                     self.copy(Register::Main, Register::Spare);
-                    self.put(Operation::Address(bound.at(0)));
-                    self.put(Operation::Subtract);
+                    self.emit(Operation::Address(bound.at(0)));
+                    self.emit(Operation::Subtract);
                 }
             }
             Value::FirstArgument => self.copy(Register::FirstArgument, Register::Main),
             Value::Entry => self.copy(Register::Entry, Register::Main),
             Value::Field(field) => {
                 self.load(Value::Entry);
-                self.put(Operation::Load(field));
+                self.emit(Operation::Load(field));
             }
             Value::Bits { field, shift, width } => {
                 self.load(Value::Field(field));
-                self.put(Operation::Bits { shift, width });
+                self.emit(Operation::Bits { shift, width });
             }
         }
     }
 
     /// Emits a jump with no destination yet, and returns where its last four bytes are.
     fn jump(&mut self, condition: Condition) -> usize {
-        self.put(Operation::Jump(condition));
+        self.emit(Operation::Jump(condition));
         self.code.bytes.len() - 4
     }
 
-    fn land(&mut self, jumps: &[usize], destination: usize) {
+    fn set_jump_targets(&mut self, jumps: &[usize], destination: usize) {
         for &at in jumps {
             if let Some(bytes) = self.code.bytes[at..].first_chunk_mut() {
-                *bytes =
-                    (self.cpu.aim)(u32::from_le_bytes(*bytes), destination as i32 - at as i32).to_le_bytes();
+                *bytes = (self.cpu.patch_jump)(u32::from_le_bytes(*bytes), destination as i32 - at as i32)
+                    .to_le_bytes();
             }
         }
     }
@@ -277,7 +280,7 @@ impl Assembler {
     /// The `.eh_frame` section that lets debuggers and profilers walk through the functions.
     pub fn unwind_tables(&self) -> Code {
         let cpu = self.cpu;
-        // Version 1; code counts in bytes and data in words down; addresses are 32-bit, relative.
+        // The CIE: version 1, code alignment 1, data alignment -8, and 32-bit PC-relative addresses.
         let common =
             [&[0, 0, 0, 0, 1, b'z', b'R', 0, 1, 0x78, cpu.return_register, 1, 0x1B], cpu.frame_on_entry]
                 .concat();

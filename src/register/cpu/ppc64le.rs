@@ -13,13 +13,13 @@ pub const CPU: Cpu = Cpu {
     architecture: Architecture::PowerPc64,
     machine: elf::EM_PPC64,
     file_flags: 2,
-    // The entry for direct callers is 1 << 3 bytes in.
-    function_bits: 3 << 5,
+    // The local entry point, for direct callers, is 1 << 3 bytes into the function.
+    function_st_other: 3 << 5,
     protection_property: None,
     pointer: elf::R_PPC64_ADDR64,
     relative_32: elf::R_PPC64_REL32,
     encode,
-    aim: |branch, distance| branch | distance as u32 & 0x03FF_FFFC,
+    patch_jump: |branch, distance| branch | distance as u32 & 0x03FF_FFFC,
     return_register: 65,
     frame_on_entry: &[0x0C, 1, 0],
     frame_after_enter: &[0x58, 0x0E, 0x80, 1, 0x9F, 1, 0x11, 65, 0x7E],
@@ -62,8 +62,8 @@ fn encode(code: &mut Code, operation: Operation) {
         }
         Operation::Leave => code.words(&[0x3821_0080, 0xE801_0010, 0xEBE1_FFF8, 0x7C08_03A6, 0x4E80_0020]),
         Operation::Number(value) => {
-            code.words(&[0x3D80_0000 | value as u32 >> 16, 0x6000_0000 | ON_MAIN | value as u32 & 0xFFFF])
-        } // lis; ori
+            code.words(&[0x3D80_0000 | value as u32 >> 16, 0x6000_0000 | ON_MAIN | value as u32 & 0xFFFF]); // lis; ori
+        }
         Operation::Address(address) => {
             let referent = Referent::Address(address);
             code.refer(&0x3D82_0000_u32.to_le_bytes(), elf::R_PPC64_TOC16_HA, referent, 0); // addis r12, r2
@@ -91,7 +91,8 @@ fn encode(code: &mut Code, operation: Operation) {
             code.words(&[0x6000_0000]); // A nop, which the linker turns into a reload of r2.
         }
         Operation::CallMain => code.words(&[0x7D89_03A6, 0x4E80_0421, 0xE841_0018]), // mtctr; bctrl; reload r2
-        // A conditional branch has a short reach, so the opposite one steps over a long branch.
+        // A conditional branch has a short range, so a branch on the opposite condition skips over an
+        // unconditional one.
         Operation::Jump(Condition::Always) => code.words(&[BRANCH]),
         Operation::Jump(Condition::SpareDiffers) => code.words(&[COMPARE, 0x4182_0008, BRANCH]),
         Operation::Jump(Condition::SpareIsNotBelow) => code.words(&[COMPARE, 0x4180_0008, BRANCH]),

@@ -9,12 +9,12 @@ pub const CPU: Cpu = Cpu {
     architecture: Architecture::X86_64,
     machine: elf::EM_X86_64,
     file_flags: 0,
-    function_bits: 0,
+    function_st_other: 0,
     protection_property: Some((elf::GNU_PROPERTY_X86_FEATURE_1_AND, IBT_AND_SHADOW_STACK)),
     pointer: elf::R_X86_64_64,
     relative_32: elf::R_X86_64_PC32,
     encode,
-    aim: |_, distance| (distance - 4) as u32,
+    patch_jump: |_, distance| (distance - 4) as u32,
     return_register: 16,
     frame_on_entry: &[0x0C, 7, 8, 0x90, 1],
     frame_after_enter: &[0x45, 0x0E, 16, 0x86, 2, 0x43, 0x0D, 6, 0x41, 0x83, 3],
@@ -43,7 +43,7 @@ fn encode(code: &mut Code, operation: Operation) {
         Operation::Enter => {
             code.emit(&[0xF3, 0x0F, 0x1E, 0xFA]); // endbr64
             code.emit(&[0x55, 0x48, 0x89, 0xE5, 0x53]); // push rbp; mov rbp, rsp; push rbx
-            code.emit(&[0x48, 0x83, 0xEC, 40]); // sub rsp: four arguments, and alignment
+            code.emit(&[0x48, 0x83, 0xEC, 40]); // sub rsp: room for four stack arguments, and alignment
         }
         Operation::Leave => code.emit(&[0x48, 0x8B, 0x5D, 0xF8, 0xC9, 0xC3]), // restore rbx; leave; ret
         Operation::Number(value) => {
