@@ -25,6 +25,7 @@ impl Budget {
     }
 
     /// Returns `piece`, or an error if its length is more than is left.
+    #[inline]
     pub fn spend<'a>(&mut self, piece: &'a [u8]) -> Result<&'a [u8]> {
         let left = self.left.checked_sub(piece.len());
         self.left = left

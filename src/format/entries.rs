@@ -2,6 +2,7 @@
 //! and that the linker gathers into a table for the runtime.
 
 use std::mem::offset_of;
+use std::ops::Range;
 
 use anyhow::{Context, Result, bail};
 use zerocopy::little_endian::{I32, U16, U64};
@@ -132,6 +133,7 @@ struct Row {
 }
 
 impl Row {
+    #[inline]
     fn read(section: &[u8], offset: u64, table: &Table) -> Result<Row> {
         macro_rules! row {
             ($entry:ident, $layout:expr, $kind:expr) => {
@@ -295,14 +297,14 @@ fn read_relocatable<'a>(
     parts: &[TablePart],
     mut budget: Budget,
 ) -> Result<Vec<Entry<'a>>> {
-    // The section index and offset of each row's name pointer, in ascending order.
-    let mut name_pointers: Vec<(usize, u64)> = Vec::new();
-    let mut found: Vec<(Row, Option<&'a [u8]>)> = Vec::new();
+    let most_rows = parts.iter().map(|part| part.contents.len()).sum::<usize>() / size_of::<ShortEntry>();
+    let mut found: Vec<(Row, Option<&'a [u8]>)> = Vec::with_capacity(most_rows);
+    // Which of `found` belong to each part.
+    let mut ranges: Vec<Range<usize>> = Vec::with_capacity(parts.len());
     for part in parts {
-        for row in rows(part.contents, table).map_while(Result::ok) {
-            name_pointers.push((part.index, row.offset_of(row.layout.name)));
-            found.push((row, None));
-        }
+        let start = found.len();
+        found.extend(rows(part.contents, table).map_while(Result::ok).map(|row| (row, None)));
+        ranges.push(start..found.len());
     }
 
     let symbols = elf.symbol_table()?;
@@ -315,10 +317,11 @@ fn read_relocatable<'a>(
     elf.for_each_relocation(
         |section| elf.is_named(section, table.section),
         |section, relocation| {
-            if relocation.symbol != 0
-                && let Ok(position) = name_pointers.binary_search(&(section, relocation.offset))
+            let Ok(part) = parts.binary_search_by_key(&section, |part| part.index) else { return Ok(()) };
+            if let Some((row, name)) = row_at(&mut found[ranges[part].clone()], relocation.offset)
+                && relocation.offset == row.offset_of(row.layout.name)
+                && relocation.symbol != 0
             {
-                let (row, name) = &mut found[position];
                 let string = string_at(relocation.symbol, relocation.addend.unwrap_or(row.name as i64))
                     .with_context(|| format!("the name pointer at offset {}", relocation.offset))?;
                 *name = Some(budget.spend(string)?);
@@ -327,6 +330,17 @@ fn read_relocatable<'a>(
         },
     )?;
     Ok(found.into_iter().filter_map(|(row, name)| Some(row.into_entry(name?, None))).collect())
+}
+
+/// The row of one section that `offset` lies in. Unless the section mixes layouts, a division finds it.
+fn row_at<T>(rows: &mut [(Row, T)], offset: u64) -> Option<&mut (Row, T)> {
+    let guess = (offset / u64::from(rows.first()?.0.layout.stride)) as usize;
+    let holds_offset = |(row, _): &(Row, T)| offset.wrapping_sub(row.offset) < row.layout.stride.into();
+    if rows.get(guess).is_some_and(holds_offset) {
+        return rows.get_mut(guess);
+    }
+    let after = rows.partition_point(|(row, _)| row.offset <= offset);
+    rows[..after].last_mut()
 }
 
 fn read_linked<'a>(

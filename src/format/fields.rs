@@ -11,6 +11,7 @@ use zerocopy::{FromBytes, Immutable, Unaligned};
 pub struct Fields<'a>(pub &'a [u8]);
 
 impl<'a> Fields<'a> {
+    #[inline]
     pub fn slice(self, offset: u64, size: u64, what: &str) -> Result<&'a [u8]> {
         let range = || Some(usize::try_from(offset).ok()?..usize::try_from(offset.checked_add(size)?).ok()?);
         range().and_then(|range| self.0.get(range)).ok_or_else(|| {
@@ -33,7 +34,8 @@ impl<'a> Fields<'a> {
     }
 
     /// The NUL-terminated string at `offset`, without its NUL.
-    pub fn string(self, offset: u64, what: impl std::fmt::Display) -> Result<&'a [u8]> {
+    #[inline]
+    pub fn string(self, offset: u64, what: &str) -> Result<&'a [u8]> {
         let rest = usize::try_from(offset).ok().and_then(|offset| self.0.get(offset..));
         rest.and_then(|rest| Some(&rest[..memchr::memchr(0, rest)?]))
             .ok_or_else(|| anyhow!("{what} at offset {offset} runs past the end ({} bytes)", self.0.len()))

@@ -53,7 +53,11 @@ fn read_elf(data: &[u8]) -> Result<Vec<Symbol<'_>>> {
         if symbol.binding == STB_LOCAL || table.has_hidden_version(&symbol) {
             continue;
         }
-        let name = without_default_version(budget.spend(table.name(&symbol)?)?);
+        let name = table.name_for_resolution(&symbol, &mut budget)?;
+        // GCC's slim LTO objects keep their symbols in a table of their own, and have this marker here.
+        if name == b"__gnu_lto_slim" {
+            return read_gcc_lto(&Elf::parse(data)?);
+        }
         let state = state(
             symbol.place == Place::Undefined,
             symbol.binding == STB_WEAK,
@@ -61,19 +65,7 @@ fn read_elf(data: &[u8]) -> Result<Vec<Symbol<'_>>> {
         );
         symbols.push(Symbol { name, state });
     }
-    // GCC's slim LTO objects have only this marker in their ELF symbol table.
-    if symbols.iter().any(|symbol| symbol.name == b"__gnu_lto_slim") {
-        return read_gcc_lto(&Elf::parse(data)?);
-    }
     Ok(symbols)
-}
-
-/// A definition of `name@@VERSION` resolves references to plain `name`.
-fn without_default_version(name: &[u8]) -> &[u8] {
-    match memchr::memchr(b'@', name) {
-        Some(at) if name[at..].starts_with(b"@@") => &name[..at],
-        _ => name,
-    }
 }
 
 /// In GCC's LTO symbol table, this follows each symbol's name and the name of its COMDAT group.

@@ -24,6 +24,7 @@ pub struct Headers<'a> {
 }
 
 impl<'a> Headers<'a> {
+    #[inline]
     pub fn parse(data: &'a [u8]) -> Result<Headers<'a>> {
         match HeaderStart::of(data) {
             Some(start) if start.class == elf::ELFCLASS32.0 => Self::parse_class::<FileHeader32<_>>(data),
@@ -68,11 +69,13 @@ impl<'a> Headers<'a> {
     }
 
     /// The first section that satisfies `wanted`, with its index.
+    #[inline]
     pub fn find(&self, wanted: impl Fn(&Section) -> bool) -> Option<(usize, Section)> {
-        let index = self.sections.iter().position(|section| wanted(&section))?;
+        let index = self.sections.position(|section| wanted(&section))?;
         Some((index, self.sections.get(index)?))
     }
 
+    #[inline]
     pub fn contents_at(&self, index: usize) -> Result<&'a [u8]> {
         let section: Section =
             self.sections.get(index).with_context(|| format!("there is no section {index}"))?;

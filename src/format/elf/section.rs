@@ -42,6 +42,7 @@ impl Section {
         self.kind != elf::SHT_NOBITS && self.kind != elf::SHT_NULL
     }
 
+    #[inline]
     pub(super) fn contents_in<'a>(&self, file: &'a [u8]) -> Result<&'a [u8]> {
         if self.has_data() { Fields(file).slice(self.offset, self.size, "section") } else { Ok(&[]) }
     }

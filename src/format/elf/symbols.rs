@@ -83,6 +83,7 @@ impl<'a> SymbolTable<'a> {
     }
 
     /// Empty if the file has no table of this kind.
+    #[inline]
     fn read(headers: &Headers<'a>, kind: SectionType) -> Result<SymbolTable<'a>> {
         let mut symbols = SymbolTable {
             endian: headers.encoding.endian,
@@ -139,7 +140,20 @@ impl<'a> SymbolTable<'a> {
         self.names.string(symbol.name.into(), "name").with_context(move || format!("symbol {index}"))
     }
 
+    /// The name without a default version, since `name@@VERSION` resolves references to plain `name`.
+    #[inline]
+    pub fn name_for_resolution(&self, symbol: &Symbol, budget: &mut Budget) -> Result<&'a [u8]> {
+        // Nearly all names have no version, and for those one search is enough.
+        let rest = self.names.0.get(symbol.name as usize..).unwrap_or_default();
+        match memchr::memchr2(0, b'@', rest) {
+            Some(end) if rest[end] == 0 => budget.spend(&rest[..end]),
+            Some(at) if rest[at..].starts_with(b"@@") => Ok(&budget.spend(self.name(symbol)?)?[..at]),
+            _ => budget.spend(self.name(symbol)?),
+        }
+    }
+
     /// Whether this is `name@VERSION` in a shared library, as opposed to the default `name@@VERSION`.
+    #[inline]
     pub fn has_hidden_version(&self, symbol: &Symbol) -> bool {
         self.versions.get(symbol.index).is_some_and(|version| version.0.get(self.endian).is_hidden())
     }

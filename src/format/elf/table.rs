@@ -1,7 +1,7 @@
 //! Tables whose rows have one layout in 32-bit files and another in 64-bit files.
 
 use anyhow::{Result, anyhow};
-use object::Endianness;
+use object::Endianness::{self, Little};
 use object::pod::{self, Pod};
 
 /// The class and byte order of a file, which together decide how its tables are laid out.
@@ -24,6 +24,7 @@ pub enum Table<'a, Row32, Row64> {
 }
 
 impl<'a, Row32: Pod, Row64: Pod> Table<'a, Row32, Row64> {
+    #[inline]
     pub fn new(bytes: &'a [u8], Encoding { is_64, endian }: Encoding) -> Result<Self> {
         Ok(if is_64 { Table::Class64(rows(bytes)?, endian) } else { Table::Class32(rows(bytes)?, endian) })
     }
@@ -47,11 +48,20 @@ impl<'a, Row32: Pod, Row64: Pod> Table<'a, Row32, Row64> {
         (0..self.len()).map_while(move |index| self.get(index))
     }
 
-    /// Faster than collecting [`Table::iter`], because the class is tested only once.
+    /// Faster than the same through [`Table::iter`]. This and `to_vec` run for every input of a link,
+    /// so the usual class and byte order get a loop that does not test them for each row.
+    #[inline]
+    pub fn position<T: FromRow<Row32> + FromRow<Row64>>(self, wanted: impl Fn(T) -> bool) -> Option<usize> {
+        match self {
+            Table::Class64(rows, Little) => rows.iter().position(|row| wanted(T::from_row(row, Little))),
+            _ => self.iter().position(wanted),
+        }
+    }
+
     pub fn to_vec<T: FromRow<Row32> + FromRow<Row64>>(self) -> Vec<T> {
         match self {
-            Table::Class32(rows, endian) => rows.iter().map(|row| T::from_row(row, endian)).collect(),
-            Table::Class64(rows, endian) => rows.iter().map(|row| T::from_row(row, endian)).collect(),
+            Table::Class64(rows, Little) => rows.iter().map(|row| T::from_row(row, Little)).collect(),
+            _ => self.iter().collect(),
         }
     }
 }
