@@ -65,3 +65,14 @@ fails_with() {
     # A compiler driver exits with 1 when its linker crashes, too.
     lacks panicked 'Segmentation fault' 'terminated with signal' 'failed due to signal' <"$WORK/messages"
 }
+
+# identical FILE FILE: the two files have the same contents, and are not empty.
+identical() {
+    [[ -s $1 ]] || wrong "$1 is empty or missing"
+    cmp -s "$1" "$2" || wrong "$1 and $2 differ:" "$(diff "$1" "$2" 2>&1)"
+}
+
+# at_most NUMBER LIMIT: both are above zero, so a measurement that failed does not pass.
+at_most() {
+    [[ $1 =~ ^[1-9][0-9]*$ && $2 =~ ^[1-9][0-9]*$ && $1 -le $2 ]] || wrong "expected 0 < '$1' <= '$2'"
+}

@@ -80,3 +80,11 @@ kernels() {
 
 # section FILE NAME: the contents of a section.
 section() { llvm-objcopy --dump-section "$2=-" "$1" /dev/null; }
+
+# size_of FILE: its size in bytes.
+size_of() { stat -c %s "$1"; }
+
+# unbundle BUNDLE GPU OUTPUT: extracts a GPU's code from a HIP bundle, with the bundler of release $LLVM.
+unbundle() {
+    "clang-offload-bundler-$LLVM" --type=o --unbundle --input="$1" --targets="hip-amdgcn-amd-amdhsa--$2" --output="$3"
+}
