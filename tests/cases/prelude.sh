@@ -20,8 +20,9 @@ fi
 WORK=$(mktemp -d)
 trap '[[ -v FATLINK_KEEP ]] && echo "kept $WORK" >&2 || rm -rf "$WORK"' EXIT
 trap 'echo "${BASH_SOURCE[0]##*/}:$LINENO: failed: $BASH_COMMAND" >&2' ERR
-mkdir -p "$WORK/case/tmp"
-cd "$WORK/case"
+# A Rust test names a folder of its own, so that the files outlive the script.
+mkdir -p "${FATLINK_CASE_FOLDER:=$WORK/case}/tmp"
+cd "$FATLINK_CASE_FOLDER"
 
 export ROOT LC_ALL=C OMP_TARGET_OFFLOAD=mandatory TMPDIR=$PWD/tmp XDG_DATA_HOME=$PWD/data
 export PATH=$FATLINK_BIN:$TOOLS/cmake/bin:$PATH

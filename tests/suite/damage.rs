@@ -3,12 +3,9 @@
 use crate::harness::Sandbox;
 
 #[test]
-fn damaged_inputs_never_crash_a_program() {
-    let sandbox = Sandbox::new(
-        "echo '__global__ void k() {} void f() { k<<<1, 1>>>(); }' > k.cu; cucc --offload-arch=sm_80,sm_86 k.cu
-        hipcc --offload-arch=gfx90a -flto k.cu -o bitcode.o; section k.o .llvm.offloading > package
-        ar rcs archive.a k.o; ar rcsT thin.a k.o archive.a; echo 'GROUP ( k.o AS_NEEDED ( -lm ) ) /* */' > script",
-    );
+fn the_packager_embedder_and_linker_never_crash() {
+    let sandbox = Sandbox::new();
+    sandbox.script("damage-linker-inputs", &[]).succeeds();
     let mut random = fastrand::Rng::with_seed(7);
     for name in ["k.o", "bitcode.o", "package", "archive.a", "thin.a", "script"] {
         let original = sandbox.read(name);
@@ -27,17 +24,25 @@ fn damaged_inputs_never_crash_a_program() {
             sandbox.write(&format!("damaged.{name}.{round}"), data);
         }
     }
-    let statuses = sandbox.ok(
-        "ulimit -v 4000000
-        try() { timeout 60 \"$@\" > /dev/null 2> log && echo 0 || { echo $? $(grep -m1 -c error: log) \"$@\"; }; }
-        for file in damaged.*; do
-            try fatlink-pack $file --archive --image=file=out.a
-            try fatlink-embed $file --package package -o out.o
-            try fatlink-ld --dry-run --cuda-path=$CUDA --gc-sections -u _Z1fv $file
-        done",
-    );
-    let crashes: Vec<&str> =
-        statuses.lines().filter(|line| *line != "0" && !line.starts_with("1 1 ")).collect();
-    assert!(crashes.is_empty(), "{crashes:#?}");
-    assert!(statuses.lines().filter(|line| *line == "0").count() > 50 && statuses.contains("1 1 fatlink-ld"));
+    sandbox.script("damage-linker-check", &[]).succeeds();
+}
+
+#[test]
+fn the_inspector_never_crashes() {
+    let sandbox = Sandbox::new();
+    sandbox.script("damage-inspector-inputs", &[]).succeeds();
+    let mut random = fastrand::Rng::with_seed(1);
+    for name in ["fatbin", "joined", "hsaco", "bundle", "compressed"] {
+        let intact = sandbox.read(name);
+        for round in 0..40 {
+            let mut damaged = intact.clone();
+            for _ in 0..4 {
+                let span = if random.bool() { 200 } else { damaged.len() };
+                damaged[random.usize(4..span)] = [0, 0xFF, random.u8(..)][random.usize(..3)];
+            }
+            damaged.truncate(if round % 8 == 0 { random.usize(..intact.len()) } else { intact.len() });
+            sandbox.write(&format!("damaged.{name}.{round}"), damaged);
+        }
+    }
+    sandbox.script("damage-inspector-check", &[]).succeeds();
 }

@@ -10,10 +10,8 @@ fn read(sandbox: &Sandbox, name: &str) -> Vec<Image> {
 
 #[test]
 fn containers_cross_both_ways() {
-    let sandbox = Sandbox::new(
-        "echo '__global__ void k() {}' > k.cu; nvcc -c -arch=sm_90 -Xfatbin -compress-all k.cu
-        cc -x hip -nogpulib $LIGHT --offload-compress --offload-arch=gfx90a,gfx1100 -c k.cu -o hip.o",
-    );
+    let sandbox = Sandbox::new();
+    sandbox.script("library-inputs", &[]).succeeds();
     let (cuda, hip) = (read(&sandbox, "k.o"), read(&sandbox, "hip.o"));
     assert_eq!((cuda.len(), hip.len(), cuda[0].kind, &*cuda[0].arch), (2, 2, OffloadKind::Cuda, "sm_90"));
     let all = [cuda.clone(), hip.clone()].concat();
@@ -25,11 +23,7 @@ fn containers_cross_both_ways() {
         sandbox.write(name, fatlink::write(container, images).unwrap());
         assert!(read(&sandbox, name) == *images, "{name}");
     }
-    sandbox.prints("kernels k.fatbin", &sandbox.ok("kernels k.o"));
-    sandbox.ok(
-        "clang-offload-bundler --type=o --unbundle --input=k.bundle --targets=hip-amdgcn-amd-amdhsa--gfx90a --output=unbundled
-        llvm-offload-binary k.pkg --image=file=unpacked,arch=gfx90a; cmp unbundled unpacked",
-    );
+    sandbox.script("library-check", &[]).succeeds();
     assert!(hip.iter().any(|image| image.data == sandbox.read("unpacked")));
 
     let refusal = |container, image: Image| format!("{:#}", fatlink::write(container, &[image]).unwrap_err());

@@ -1,12 +1,11 @@
-//! Small files that stand for endless work, and names that pose as something else.
+//! Small crafted files that stand for endless work. `tests/cases/limits` has those that a script can make.
 
 use crate::harness::Sandbox;
 
-/// `capped` runs a command with 10 s of processor time and 1 GB of memory, or 4 MB of output.
-const WORDS: &str = "capped() { (ulimit -t 10 -d 1000000 -f 4000; RAYON_NUM_THREADS=2 \"$@\"); }";
-
-fn refuses(sandbox: &Sandbox, command: &str, expected: &[&str]) {
-    let message = sandbox.fails(&format!("capped {command}"), expected);
+/// The command fails within its limits of time and memory, with one short line that has no control characters.
+#[track_caller]
+fn refuses(sandbox: &Sandbox, command: &[&str], expected: &[&str]) {
+    let message = sandbox.script("capped", command).fails_with(1, expected);
     assert!(!message.contains(char::is_control) && message.len() < 5000, "{message}");
 }
 
@@ -15,54 +14,10 @@ fn words(numbers: &[u64]) -> Vec<u8> {
 }
 
 #[test]
-fn response_files() {
-    let sandbox = Sandbox::new(
-        "for i in $(seq 70); do echo @deep$((i + 1)) > deep$i; done; : > wide20
-        for i in $(seq 19); do echo @wide$((i + 1)){,,,} > wide$i; done
-        seq 100000 > words; echo @words{,,,,}{,,,,} > many",
-    )
-    .with_words(WORDS);
-    refuses(&sandbox, "fatlink-ld @deep1", &["deep65 is nested more than 64 deep"]);
-    refuses(&sandbox, "fatlink-ld @wide1", &["the limit is 10000"]);
-    refuses(&sandbox, "fatlink-pack @many", &["words: the limit is 2000000 arguments"]);
-    refuses(&sandbox, "fatlink-embed @/dev/zero", &["/dev/zero: the limit is 256 MiB"]);
-}
-
-#[test]
-fn linker_scripts() {
-    let sandbox = Sandbox::new(
-        "echo 'INCLUDE self' > self; : > wide20; for i in $(seq 19); do echo INPUT\\( wide$((i + 1)){,,,} \\) > wide$i; done
-        { echo '/*'; head -c 10M /dev/zero; echo '*/'; } > long; echo INPUT\\( long{,,,,,,} \\) > much",
-    )
-    .with_words(WORDS);
-    refuses(&sandbox, "fatlink-ld -T self", &["self is past the limit of 64 levels"]);
-    refuses(&sandbox, "fatlink-ld wide1", &["10000 scripts"]);
-    refuses(&sandbox, "fatlink-ld much", &["long is no object", "64 MiB"]);
-}
-
-#[test]
-fn archives() {
-    let sandbox = Sandbox::new(
-        r#"thin() { echo '!<thin>'; for name; do printf '%-48s%-10s`\n' $name/ 0; done; }
-        echo .version > k; fatlink-pack -o nest0 --image=file=k,$NV,arch=sm_90; cp nest0 wide15
-        for i in $(seq 17); do ar rcS nest$i nest$((i - 1)); done
-        for i in $(seq 14); do thin wide$((i + 1)){,,,,,,,,,} > wide$i; done
-        thin self{,,,} > self; ln -s /dev/zero zero; thin zero > device
-        { printf '!<arch>\n%-48s%-10s`\n' '#1/5000' 5000; printf 'n%.0s' {1..5000}; } > named"#,
-    )
-    .with_words(WORDS);
-    refuses(&sandbox, "fatlink ls nest17", &["nest17(nest16(", "more than 16 deep"]);
-    refuses(&sandbox, "fatlink ls self", &["self(self(self)): the archive includes itself"]);
-    refuses(&sandbox, "fatlink ls device", &["device(zero): zero is not a regular file"]);
-    refuses(&sandbox, "fatlink ls named", &["name is 5000 bytes long; the limit is 4096"]);
-    sandbox.prints("capped fatlink ls nest16 | wc -l; capped fatlink ls wide1 | wc -l", "2\n2");
-}
-
-#[test]
-fn rows_that_all_name_the_same_bytes() {
+fn tables_whose_rows_all_name_the_same_bytes_cost_little() {
     const ROWS: u64 = 60_000;
     const TEXT: u64 = 4 << 20;
-    let sandbox = Sandbox::new("").with_words(WORDS);
+    let sandbox = Sandbox::new();
     let text = [vec![b'a'; TEXT as usize - 1], vec![0]].concat();
 
     // A package of version 2 whose entries have a pair each, all with one long key.
@@ -73,7 +28,7 @@ fn rows_that_all_name_the_same_bytes() {
     sandbox.write("package", [package, text.clone()].concat());
     refuses(
         &sandbox,
-        "fatlink ls package",
+        &["fatlink", "ls", "package"],
         &["package: package at offset 0: the strings and images overlap"],
     );
 
@@ -94,10 +49,10 @@ fn rows_that_all_name_the_same_bytes() {
         [header, contents.to_vec(), vec![0; 64], names, words(&row).repeat(ROWS as usize - 2)].concat()
     };
     sandbox.write("names.o", elf(&text, [1 << 32, 0, 0, 0, 0, 0, 1, 0]));
-    refuses(&sandbox, "fatlink ls names.o", &["names.o: the section names overlap"]);
+    refuses(&sandbox, &["fatlink", "ls", "names.o"], &["names.o: the section names overlap"]);
     sandbox.write("sections.o", elf(&vec![0; TEXT as usize], [0x6FFF_4C0B << 32, 0, 0, 64, TEXT, 0, 1, 0]));
-    for command in ["fatlink ls", "fatlink-embed --remove", "fatlink-ld"] {
-        refuses(&sandbox, &format!("{command} sections.o"), &["sections.o: ", "the sections overlap"]);
+    for command in [&["fatlink", "ls"][..], &["fatlink-embed", "--remove"], &["fatlink-ld"]] {
+        refuses(&sandbox, &[command, &["sections.o"]].concat(), &["sections.o: ", "the sections overlap"]);
     }
 
     // Each entry holds the header of a container that spans all later entries and then fails.
@@ -105,12 +60,13 @@ fn rows_that_all_name_the_same_bytes() {
         words(&[64 << 32 | 2, 16, 0, 0, 0, 0, 0, 0, 0x0010_0001_BA55_ED50, 80 * (ROWS - row - 1) + 8])
     };
     sandbox.write("hidden.o", elf(&[(0..ROWS).flat_map(entry).collect(), vec![0; 8]].concat(), [0; 8]));
-    sandbox.prints("capped fatlink ls --hidden hidden.o 2>&1", "fatlink: no device code found");
+    let outcome = sandbox.script("capped", &["fatlink", "ls", "--hidden", "hidden.o"]).exits(0);
+    assert_eq!(outcome.stdout + &outcome.stderr, "fatlink: no device code found");
 }
 
 #[test]
-fn decompressed_sizes() {
-    let sandbox = Sandbox::new("").with_words(WORDS);
+fn bundles_that_need_too_much_memory_are_refused() {
+    let sandbox = Sandbox::new();
     let bundle = |size: u64, stream: &[u8]| {
         [&b"CCOB\x03\0\x01\0"[..], &words(&[32 + stream.len() as u64, size, 0]), stream].concat()
     };
@@ -119,45 +75,11 @@ fn decompressed_sizes() {
         [&[0x28, 0xB5, 0x2F, 0xFD, 0, window][..], &[2, 0, 0x10, b'x'].repeat(blocks)].concat()
     };
     sandbox.write("bomb", bundle(5 << 30, &frame(0x58, 5 << 13)));
-    refuses(&sandbox, "fatlink extract bomb -o out", &["bomb: bundle at offset 0: ", "the limit is 4 GiB"]);
+    refuses(
+        &sandbox,
+        &["fatlink", "extract", "bomb", "-o", "out"],
+        &["bomb: bundle at offset 0: ", "the limit is 4 GiB"],
+    );
     sandbox.write("window", bundle(1 << 17, &frame(0xA8, 1)));
-    refuses(&sandbox, "fatlink ls window", &["window: bundle at offset 0: ", "too much memory"]);
-}
-
-#[test]
-fn gpus() {
-    let sandbox = Sandbox::new(
-        "echo .version > k; fatlink-pack -o k.pkg $(seq -f --image=file=k,$NV,kind=cuda,arch=sm_%g 5000)",
-    );
-    refuses(&sandbox.with_words(WORDS), "fatlink-ld k.pkg", &["5000 different GPUs; the limit is 256"]);
-}
-
-#[test]
-fn names_never_pass_for_options_paths_or_control_codes() {
-    let sandbox = Sandbox::new(
-        "echo .version > k; kern top 'helper()' 'int helper(void);'; mainc top; occ top.c main.c",
-    )
-    .with_words(WORDS);
-    for (target, message) in [
-        ("$AMD,arch=--version", "'--version' is no valid architecture"),
-        ("triple=x86_64-/../../x", "is no valid triple"),
-        ("$NV,arch=$'sm_90\\e[2J'", "\\u{1b}[2J"),
-    ] {
-        sandbox.ok(&format!("fatlink-pack -o k.pkg --image=file=k,kind=openmp,{target}"));
-        refuses(&sandbox, "fatlink-ld --dry-run k.pkg", &["k.pkg: ", message]);
-    }
-    // The members' names become those of files for the device linker.
-    sandbox.prints(
-        "dev helper 'int helper(void) { return 4; }'; occ helper.c; mv top.o ./--version.o; mv helper.o @k.o
-        ar rcs lib.a ./--version.o ./@k.o; go main.o lib.a",
-        "top=4",
-    );
-    // The device linker quotes a symbol in its complaint.
-    let message = sandbox.fails(
-        r#"kern top 'evil()' 'int evil(void) __asm__("evil\033[2J");'; occ top.c; go main.o top.o"#,
-        &["evil\\u{1b}[2J"],
-    );
-    assert!(!message.contains('\x1b'));
-    let json = sandbox.ok(r"fatlink-pack -o k.pkg --image=file=k,$NV,note=$'\xc2\x9b2J\xe2\x80\xae\x7f'; fatlink ls --json k.pkg");
-    assert!(json.contains(r"\u009b2J\u202e\u007f"), "{json}");
+    refuses(&sandbox, &["fatlink", "ls", "window"], &["window: bundle at offset 0: ", "too much memory"]);
 }

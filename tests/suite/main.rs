@@ -1,31 +1,12 @@
-//! Tests against the real compilers, linkers and runtimes. `scripts/test` installs them.
+//! The tests that need Rust: for seeded generators, crafted binary data, a second ELF reader, the library's
+//! API, or to parse the sources and the manual. All others are scripts in `tests/cases`.
 
-mod build_systems;
-mod cache;
-mod cuda;
+mod bundles;
 mod damage;
 mod embed;
-mod export;
-mod faults;
 mod harness;
-mod hip;
-mod hosts;
-mod inspect;
-mod inspect_check;
-mod inspect_prune;
-mod inspect_size;
-mod install;
 mod layers;
 mod library;
 mod limits;
-mod line;
 mod manual;
-mod members;
-mod mixing;
-mod nvcc;
-mod openmp;
-mod outputs;
-mod pack;
 mod prediction;
-mod reproducible;
-mod wrapper;

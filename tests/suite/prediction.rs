@@ -28,9 +28,9 @@ fn assembly(random: &mut Rng, index: usize) -> String {
     text
 }
 
-/// Returns the script that makes the inputs, and the link line.
-fn graph(random: &mut Rng) -> (String, String) {
-    let mut script = String::from("rm -f *.a\n");
+/// Returns the commands that make the libraries, and the link line. Spaces separate the arguments of each.
+fn graph(random: &mut Rng) -> (Vec<String>, String) {
+    let mut commands = Vec::new();
     let mut items: Vec<String> = Vec::new();
     let mut next = 1;
     while next < FILES {
@@ -40,7 +40,8 @@ fn graph(random: &mut Rng) -> (String, String) {
         items.push(match kind {
             0 => members,
             1 | 2 => {
-                script += &format!("ld -shared -z muldefs -soname lib{next}.so {members} -o lib{next}.so\n");
+                commands
+                    .push(format!("ld -shared -z muldefs -soname lib{next}.so {members} -o lib{next}.so"));
                 if kind == 1 {
                     format!("lib{next}.so")
                 } else {
@@ -48,7 +49,7 @@ fn graph(random: &mut Rng) -> (String, String) {
                 }
             }
             _ => {
-                script += &format!("ar rcs lib{next}.a {members}\n");
+                commands.push(format!("ar rcs lib{next}.a {members}"));
                 if kind == 3 {
                     format!("--whole-archive lib{next}.a --no-whole-archive")
                 } else {
@@ -69,7 +70,7 @@ fn graph(random: &mut Rng) -> (String, String) {
     if random.usize(..4) == 0 {
         items.insert(0, format!("-u s{}", random.usize(..SYMBOLS)));
     }
-    (script, items.join(" "))
+    (commands, items.join(" "))
 }
 
 /// The N of each `fN.o` in the text.
@@ -79,33 +80,57 @@ fn objects_in(text: &str) -> BTreeSet<usize> {
         .collect()
 }
 
+/// A package with an empty object for the CPU device.
+fn package() -> Vec<u8> {
+    let sandbox = Sandbox::new();
+    sandbox.run("as", &["/dev/null", "-o", "empty.o"]).succeeds();
+    let image = "--image=file=empty.o,triple=x86_64-pc-linux-gnu,kind=openmp";
+    sandbox.run(env!("CARGO_BIN_EXE_fatlink-pack"), &["-o", "p.bin", image]).succeeds();
+    sandbox.read("p.bin")
+}
+
+/// The global symbols of every object, to explain a failure.
+fn symbols(sandbox: &Sandbox) -> String {
+    let objects: Vec<String> = (0..FILES).map(|index| format!("f{index}.o")).collect();
+    let arguments: Vec<&str> = ["-g"].into_iter().chain(objects.iter().map(String::as_str)).collect();
+    sandbox.run("nm", &arguments).exits(0).stdout
+}
+
 fn check(linker: &str) {
-    let sandbox = Sandbox::new(
-        "as /dev/null -o empty.o; fatlink-pack -o p.bin --image=file=empty.o,triple=x86_64-pc-linux-gnu,kind=openmp",
-    );
     let seeds = std::env::var("FATLINK_TEST_SEEDS").map_or(25, |count| count.parse().unwrap());
+    let package = package();
     let mut members_taken = 0;
     for seed in 0..seeds {
+        let sandbox = Sandbox::new();
         let mut random = Rng::with_seed(seed);
+        sandbox.write("p.bin", &package);
         for index in 0..FILES {
-            let package = ".section .llvm.offloading,\"e\",@0x6fff4c0b\n.incbin \"p.bin\"\n";
-            sandbox.write(&format!("f{index}.s"), assembly(&mut random, index) + package);
+            let section = ".section .llvm.offloading,\"e\",@0x6fff4c0b\n.incbin \"p.bin\"\n";
+            sandbox.write("f.s", assembly(&mut random, index) + section);
+            sandbox.run("as", &["f.s", "-o", &format!("f{index}.o")]).succeeds();
         }
-        let (script, line) = graph(&mut random);
+        let (commands, line) = graph(&mut random);
+        for command in &commands {
+            let words: Vec<&str> = command.split(' ').collect();
+            sandbox.run(words[0], &words[1..]).succeeds();
+        }
+        let arguments: Vec<&str> = [linker].into_iter().chain(line.split(' ')).collect();
+        sandbox.script("prediction-link", &arguments).succeeds();
+
+        let text = |name| String::from_utf8(sandbox.read(name)).unwrap();
+        let (map, selection) = (text("map"), text("selection"));
         // The map is the one account that all four linkers give of the members that they took.
-        let output = sandbox.ok(&format!(
-            "for s in f*.s; do as $s -o ${{s%.s}}.o; done; {script}
-            ld.{linker} -shared -z muldefs {line} -o out.so -Map map; grep -E '\\.data' map
-            echo ===; $SHIMS/ld.{linker} -shared {line} --print-selection --dry-run 2>&1 | grep ^taken | cut -d' ' -f2"
-        ));
-        let (theirs, ours) = output.split_once("===").unwrap();
+        let theirs: Vec<&str> = map.lines().filter(|line| line.contains(".data")).collect();
+        let ours: Vec<&str> =
+            selection.lines().filter_map(|line| line.strip_prefix("taken ")?.split(' ').next()).collect();
+        assert!(ours.contains(&"f0.o"), "seed {seed}: {selection}");
         assert_eq!(
-            objects_in(ours),
-            objects_in(theirs),
-            "seed {seed}: ld.{linker} {line}\n{script}{}",
-            sandbox.ok("for o in f*.o; do echo $o $(nm -g $o | cut -c18- | tr -d ' '); done")
+            objects_in(&ours.join("\n")),
+            objects_in(&theirs.join("\n")),
+            "seed {seed}: ld.{linker} {line}\n{commands:#?}\n{}",
+            symbols(&sandbox)
         );
-        members_taken += output.matches(".a(").count();
+        members_taken += ours.iter().chain(&theirs).filter(|line| line.contains(".a(")).count();
     }
     assert!(members_taken > 2 * seeds as usize, "the graphs hardly use their archives");
 }
