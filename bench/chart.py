@@ -8,7 +8,7 @@ LEFT, WIDTH, ROW, TOP = 330, 380, 26, 40
 
 @dataclass
 class Bars:
-    """Milliseconds."""
+    """One link's times, in milliseconds."""
 
     name: str
     llvm: float

@@ -13,7 +13,7 @@ Command = list[str]
 
 
 def run(command: Command) -> tuple[float, int]:
-    """Milliseconds and exit status, in an empty folder that is made and cleared off the clock."""
+    """Runs a command in an empty folder, whose set-up is not timed. Returns milliseconds and exit status."""
     shutil.rmtree(OUT, ignore_errors=True)
     OUT.mkdir()
     start = time.perf_counter()
@@ -29,13 +29,13 @@ def milliseconds(command: Command) -> float:
 
 
 def peak_resident(command: Command) -> int:
-    """Megabytes, counting the pages of mapped files."""
+    """Peak resident memory in megabytes, including the pages of mapped files."""
     milliseconds(["time", "-f", "%M", "-o", "../peak", *command])
     return int(Path("peak").read_text()) // 1024
 
 
 def private_limit(command: Command) -> int:
-    """The lowest `ulimit -d`, of a few in megabytes, that the command runs in. Mapped input is free."""
+    """The lowest `ulimit -d` tried, in megabytes, that the command runs in. Mapped input is exempt."""
     for limit in [8, 16, 24, 32, 64, 128, 256, 384, 512, 1024, 2048]:
         # A process that runs out of memory while it reports an error can hang.
         if run(["timeout", "--signal=KILL", "20", "prlimit", "--core=0", f"--data={limit << 20}", *command])[1] == 0:
@@ -55,7 +55,7 @@ def main() -> None:
     print("|---|---|---|---|---|---|---|---|")
     for our_args, their_args in pairs:
         ours, theirs = ["fatlink", *our_args, library], [cuobjdump, "-all", *their_args, library]
-        # These runs also warm the file. The timed ones take turns, so that drift hits both alike.
+        # These runs also warm the page cache. The timed runs alternate, so that drift affects both tools.
         our_peak, their_peak = peak_resident(ours), peak_resident(theirs)
         rounds = [(milliseconds(ours), milliseconds(theirs)) for _ in range(ROUNDS)]
         mine, peer = map(statistics.median, zip(*rounds))

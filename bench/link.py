@@ -29,7 +29,7 @@ def call(command: Command) -> None:
 
 
 def medians(actions: list[Action], seconds: float) -> list[float]:
-    """Milliseconds for each action. They take turns, so that drift in the machine hits all alike."""
+    """Each action's median time in milliseconds. The actions alternate, so that drift affects them all."""
     for action in actions:
         action()
     times: list[list[float]] = [[] for _ in actions]
@@ -49,7 +49,7 @@ def last_command(*driver: str) -> Command:
 
 
 def floor_of(ours: Command) -> Action:
-    """nvlink on every core and then the host linker, with all their inputs made beforehand."""
+    """The floor: nvlink on every core and then the host linker, with all their inputs made beforehand."""
     call([*ours, "--save-temps"])
     script = subprocess.run([*ours, "--save-temps", "--dry-run"], check=True, stderr=subprocess.PIPE, text=True).stderr
     *devices, host = [shlex.split(line) for line in script.splitlines() if not line.startswith("#")]
@@ -79,7 +79,7 @@ def time_link(name: str, link: Link, linker: str, seconds: float) -> tuple[str, 
 
 
 def own_cost(link: Link) -> str:
-    """fatlink's own share of one link: its phases without its children's, and its private memory."""
+    """fatlink's own cost in one link: its time, excluding child processes, and its peak private memory."""
     command = ["fatlink-ld", *last_command("clang++", "-w", *link.args, "-o", "out/ours")[1:], "--wrapper-time-trace=out/trace"]
     call(command)
     peak = 0
@@ -151,7 +151,7 @@ def main() -> None:
     chart_path: Path | None = options.chart and options.chart.resolve()
 
     toolkit = Path(os.environ["FATLINK_TOOLS"]) / f"cuda-{options.cuda}"
-    # LLVM's wrapper looks for nvlink only there.
+    # LLVM's wrapper looks for nvlink only in PATH.
     os.environ["PATH"] = f"{toolkit}/bin:{os.environ['PATH']}"
     folder = workloads.ROOT / "target/bench" / toolkit.name
     (folder / "out").mkdir(parents=True, exist_ok=True)

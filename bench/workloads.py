@@ -17,7 +17,7 @@ class Link:
     """A link, as the arguments that a user would give clang++."""
 
     args: list[str]
-    # For a link of cubins alone, where nvlink and the host linker are all that must run.
+    # Whether to measure the floor. Only a link of cubins needs no more than nvlink and the host linker.
     has_floor: bool = True
     # Whether fatlink finds the device links in its cache, as after a change to host code alone.
     is_cached: bool = False
@@ -79,7 +79,7 @@ def cuda(toolkit: Path, objects: int, gpus: list[str], tiny: bool = False, host_
 
 
 def cuda_shape(toolkit: Path, name: str, source: str, objects: int, *flags: str) -> Link:
-    """Two GPUs. Host bitcode cannot be renamed in place, so each file is compiled."""
+    """A link for two GPUs. Symbols in host bitcode cannot be patched, so -flto compiles each file."""
     common = [f"--cuda-path={toolkit}", "--offload-new-driver", "-fgpu-rdc", "--offload-arch=sm_80,sm_90", *flags]
     if "-flto" in flags:
         inputs = [str(compile_once(f"{name}-{n}.cu", source.replace(MARK, unit(n)), *common)) for n in range(objects)]
@@ -89,7 +89,7 @@ def cuda_shape(toolkit: Path, name: str, source: str, objects: int, *flags: str)
 
 
 def nvcc(toolkit: Path, objects: int) -> list[str]:
-    """Uncompressed, since symbols cannot be renamed inside compressed cubins."""
+    """nvcc's objects, uncompressed, since symbols cannot be renamed inside compressed cubins."""
     template = Path(f"nvcc-{MARK}.o")
     if not template.exists():
         template.with_suffix(".cu").write_text(kernel_source(24, 43))
@@ -118,7 +118,7 @@ def openmp(objects: int) -> Link:
 
 
 def hip(objects: int, kernels: int) -> Link:
-    """Bitcode cannot be renamed in place, so each of these is compiled."""
+    """A HIP link. Symbols in bitcode cannot be renamed in place, so each object is compiled."""
     gpus = "--offload-arch=gfx90a,gfx942,gfx1100"
     inputs = [str(compile_once(f"hip-{kernels}-{index}.hip", kernel_source(kernels, 43, unit(index)), *HIP, gpus)) for index in range(objects)]
     run("gcc", "-shared", "-fPIC", ROOT / "fixtures/recorder.c", "-o", "librecorder.so")
