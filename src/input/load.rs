@@ -178,8 +178,7 @@ impl Loader<'_> {
         let opened = match Format::of(&part.data) {
             Format::Unknown => Opened::Script(part),
             Format::Archive => {
-                // The linker may not need an unreadable member. If it does, the check of the output will
-                // notice.
+                // The linker may not need an unreadable member. If it does, the output check notices.
                 let members = part.readable_members();
                 self.parts.extend(members.parts);
                 self.inputs.missing.extend(members.errors.iter().map(|error| format!("{error:#}")));

@@ -142,8 +142,7 @@ impl Inventory {
         let (size, format) = (part.data.len() as u64, Format::of(&part.data));
         match File::read(part, search) {
             Ok(file) if file.members.iter().any(Member::is_related) => self.files.push(file),
-            // COFF's magic is only two bytes, which other files can match by chance, so ignore its parse
-            // errors.
+            // Ignore COFF parse errors: other files can match its two-byte magic by chance.
             Err(error) if format != Format::Coff => return Err(error),
             _ => {
                 self.unrelated_size += size;

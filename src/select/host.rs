@@ -119,8 +119,7 @@ pub fn predict<'a>(
     );
     let mut symbols: Vec<Vec<Symbol>> = Vec::with_capacity(tables.len());
     for (id, table) in tables.into_iter().enumerate() {
-        // Treat an unreadable member as defining nothing. If the linker takes it, the linker reports the
-        // error.
+        // An unreadable member defines nothing. If the linker takes it, the linker reports the error.
         let table = if seen.contains(&id) { table } else { Ok(table.unwrap_or_default()) };
         symbols.push(table.with_context(|| inputs.objects[id].part.origin.to_string())?);
     }

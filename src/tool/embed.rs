@@ -104,8 +104,7 @@ fn packages(arguments: &Arguments) -> Result<Vec<(String, Rope)>> {
     Ok(packages)
 }
 
-/// Parses clang's old `FILE,TRIPLE.ARCH` form, from before packages existed, when only OpenMP embedded
-/// images.
+/// Parses clang's old `FILE,TRIPLE.ARCH` form, which predates packages and was used only for OpenMP.
 fn early_form(text: &OsStr) -> Option<ImageSpec> {
     let (path, target) = text.as_bytes().rsplit_once_str(",").filter(|_| !Path::new(text).exists())?;
     let (triple, arch) = target.rsplit_once_str(".").unwrap_or((target, b""));

@@ -98,8 +98,7 @@ fn fill_default_folder(programs: &Path) -> Result<PathBuf> {
 /// the programs that a build runs.
 fn make_private(folder: &Path) -> Result<()> {
     let ours = geteuid().as_raw();
-    // Refuse another user's folder, as under `sudo -E`: a folder that root made there would lock the user
-    // out.
+    // Refuse another user's home, as under `sudo -E`: a root-owned folder there would lock the user out.
     let nearest = folder.ancestors().find_map(|path| path.metadata().ok());
     let is_open_to_us = |found: Metadata| [0, ours].contains(&found.uid()) || found.mode() & 0o002 != 0;
     ensure!(nearest.is_none_or(is_open_to_us), "it would lie in another user's folder");

@@ -50,8 +50,7 @@ pub fn json_text(text: &[u8]) -> String {
     str::from_utf8(text).map_or_else(|_| Printable(text).to_string(), str::to_owned)
 }
 
-/// A JSON formatter that escapes every character a terminal acts on. JSON itself requires that only below
-/// U+0020.
+/// Escapes every character that a terminal acts on. JSON requires escaping only those below U+0020.
 struct Escaping;
 
 impl Formatter for Escaping {
