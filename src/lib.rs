@@ -33,7 +33,6 @@ mod sys;
 
 mod input;
 mod jobs;
-mod register;
 
 mod inspect;
 mod link;

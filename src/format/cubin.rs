@@ -94,7 +94,9 @@ pub fn kernels(data: &[u8]) -> Result<Vec<Kernel>> {
             amounts.insert((name, usage.symbol_index.get() as usize), usage.amount.get().into());
         }
     }
-    let named = elf.named_sections()?;
+    let mut name_of = elf.name_reader();
+    let named: Vec<(&[u8], &Section)> =
+        elf.sections.iter().map(|section| Ok((name_of(section)?, section))).collect::<Result<_>>()?;
     let by_function = |prefix: &[u8]| -> FxHashMap<&[u8], &Section> {
         named.iter().filter_map(|&(name, section)| Some((name.strip_prefix(prefix)?, section))).collect()
     };

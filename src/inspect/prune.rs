@@ -251,20 +251,11 @@ fn without(holder: &Holder, slots: &[usize]) -> Result<Rope> {
 fn write_archive(file: &File, contents: Vec<Option<Rope>>) -> Result<Rope> {
     let mut members: Vec<NewMember> = Vec::new();
     for (Member { part, .. }, rewritten) in file.members.iter().zip(contents) {
-        let format = Format::of(&part.data);
-        ensure!(format != Format::Coff, "{}: cannot prune COFF files", part.origin);
-        let symbols = match format.is_elf() || format == Format::Bitcode {
-            true => symbols::read(&part.data).with_context(|| part.origin.to_string())?,
-            false => Vec::new(),
-        };
+        ensure!(Format::of(&part.data) != Format::Coff, "{}: cannot prune COFF files", part.origin);
         members.push(NewMember {
             name: part.origin.name().file_name().map_or(b"unnamed", OsStrExt::as_bytes),
             data: rewritten.map_or_else(|| part.data.clone(), |rope| Bytes::from(rope.to_vec())),
-            symbols: symbols
-                .iter()
-                .filter(|symbol| symbol.is_definition())
-                .map(|symbol| symbol.name)
-                .collect(),
+            origin: &part.origin,
         });
     }
     archive::write(&members)

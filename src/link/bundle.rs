@@ -16,7 +16,7 @@ use crate::format::hooks::Hook;
 use crate::format::package::PackagedImage;
 use crate::format::{bundle, fatbin};
 use crate::jobs::{Binding, Caching, Function, Job};
-use crate::register::{Cpu, Payload, Registration, Runtime};
+use crate::link::register::{Cpu, Payload, Registration, Runtime};
 use crate::sys::file;
 use crate::sys::process::Command;
 use crate::target::{Family, OffloadKind, Sm, Target};

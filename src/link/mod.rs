@@ -7,6 +7,7 @@ pub mod args;
 
 mod handover;
 pub mod objects;
+pub mod register;
 
 mod selection;
 

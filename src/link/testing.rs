@@ -17,9 +17,10 @@ use super::selection::{Corrections, Selection};
 use super::{load, select};
 use crate::bytes::{Bytes, Rope};
 use crate::format::archive::{self, NewMember};
+use crate::format::cubin;
 use crate::format::elf::Editor;
 use crate::format::package::{self, PackagedImage};
-use crate::format::{cubin, symbols};
+use crate::origin::Origin;
 use crate::target::{OffloadKind, Target};
 
 pub struct Workspace(TempDir);
@@ -54,10 +55,12 @@ impl Workspace {
     }
 
     pub fn archive(&self, name: &str, members: &[&str]) {
-        let contents: Vec<Bytes> =
-            members.iter().map(|member| fs::read(self.path(member)).unwrap().into()).collect();
-        let members: Vec<NewMember> =
-            members.iter().zip(&contents).map(|(name, data)| new_member(name, data)).collect();
+        let origin = &Origin::file(Path::new(name));
+        let read = |name: &str| fs::read(self.path(name)).unwrap().into();
+        let members: Vec<NewMember> = members
+            .iter()
+            .map(|name| NewMember { origin, name: name.as_bytes(), data: read(name) })
+            .collect();
         fs::write(self.path(name), archive::write(&members).unwrap().to_vec()).unwrap();
     }
 
@@ -98,15 +101,6 @@ impl Workspace {
 
     pub fn bindings(&self, line: &str) -> Vec<String> {
         self.plan(line, |plan| plan.bindings())
-    }
-}
-
-fn new_member<'a>(name: &'a str, data: &'a Bytes) -> NewMember<'a> {
-    let defined = symbols::read(data).unwrap().into_iter().filter(|symbol| symbol.is_definition());
-    NewMember {
-        name: name.as_bytes(),
-        data: data.clone(),
-        symbols: defined.map(|symbol| symbol.name).collect(),
     }
 }
 

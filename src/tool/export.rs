@@ -12,8 +12,8 @@ use crate::format::fatbin::{self, Compression};
 use crate::format::package::{self, PackagedImage};
 use crate::format::{Format, cubin, ptx};
 use crate::link::args::host_cpu::Host;
+use crate::link::register::{Cpu, Payload, Registration, Runtime};
 use crate::origin::Printable;
-use crate::register::{Cpu, Payload, Registration, Runtime};
 use crate::sys::output;
 use crate::target::Sm;
 

@@ -140,7 +140,7 @@ fn extract(input: &Path, specs: &[ImageSpec], as_archive: bool) -> Result<()> {
     }
 
     let contents = |images: &[&Found]| {
-        if as_archive { archive::write(&members(images)?) } else { Ok(images[0].1.image.clone().into()) }
+        if as_archive { archive::write(&members(images)) } else { Ok(images[0].1.image.clone().into()) }
     };
     let contents: Vec<Rope> = outputs.values().map(|images| contents(images)).collect::<Result<_>>()?;
     output::deliver(outputs.keys().zip(contents))
@@ -164,21 +164,10 @@ fn generated_name(input: &Path, entry: &PackagedImage, index: usize) -> PathBuf 
     name.into()
 }
 
-fn members<'a>(images: &[&Found<'a>]) -> Result<Vec<NewMember<'a>>> {
+fn members<'a>(images: &[&Found<'a>]) -> Vec<NewMember<'a>> {
     let member = |&&(image, entry): &&Found<'a>| {
-        // Formats that no linker reads, such as SPIR-V, add nothing to the index.
-        let format = Format::of(&entry.image);
-        let has_symbols = format.is_elf() || matches!(format, Format::Bitcode | Format::Ptx);
-        let symbols = if has_symbols { image.symbols()? } else { &[] };
-        Ok(NewMember {
-            name: image.origin().name().as_os_str().as_bytes(),
-            data: entry.image.clone(),
-            symbols: symbols
-                .iter()
-                .filter(|symbol| symbol.is_definition())
-                .map(|symbol| symbol.name)
-                .collect(),
-        })
+        let origin = image.origin();
+        NewMember { origin, name: origin.name().as_os_str().as_bytes(), data: entry.image.clone() }
     };
     images.iter().map(member).collect()
 }

@@ -20,7 +20,7 @@ const LLVM_KEY_ORDER: [&[u8]; 3] = [b"feature", b"arch", b"triple"];
 
 #[derive(clap::Args)]
 pub struct ReleaseOption {
-    /// The LLVM release whose tools will read the package; HIP has another number up to 20
+    /// The LLVM release whose tools will read the package; HIP's offload kind is 3 up to LLVM 20, and 4 after
     /// [default: that of the clang that calls us, else 22]
     #[arg(long, value_name = "N")]
     llvm_release: Option<u32>,

@@ -45,14 +45,14 @@ impl<'a> Elf<'a> {
         self.names_from(section).starts_with(prefix)
     }
 
-    /// Every section with its name. The name is empty if its offset is outside the name table.
-    pub fn named_sections(&self) -> Result<Vec<(&'a [u8], &Section)>> {
+    /// Reads section names, within a limit on their total length. A name is empty if its offset is outside
+    /// the name table.
+    pub fn name_reader(&self) -> impl FnMut(&Section) -> Result<&'a [u8]> {
         let mut budget = Budget::for_text(self.data(), "the section names");
-        let name_of = |section: &Section| {
+        move |section| {
             let rest = self.names_from(section);
-            &rest[..memchr::memchr(0, rest).unwrap_or(rest.len())]
-        };
-        self.sections.iter().map(|section| Ok((budget.spend(name_of(section))?, section))).collect()
+            budget.spend(&rest[..memchr::memchr(0, rest).unwrap_or(rest.len())])
+        }
     }
 
     pub fn section_named(&self, name: &str) -> Option<&Section> {

@@ -1,18 +1,20 @@
 //! Static libraries: GNU, BSD and thin archives are read, and GNU archives written.
 
+mod write;
+
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
-use object::archive::{Header, TERMINATOR};
+use object::archive::Header;
 use object::pod;
 use object::read::archive::{ArchiveFile, ArchiveMember, ArchiveOffset};
 
 use super::budget::Budget;
 use super::fields::Fields;
 use super::magic;
-use crate::bytes::{Bytes, Rope};
 use crate::origin::Printable;
+pub use write::{NewMember, write};
 
 pub const MAGIC: &[u8] = magic::ARCHIVE;
 pub const THIN_MAGIC: &[u8] = magic::THIN_ARCHIVE;
@@ -131,68 +133,4 @@ fn read_thin<'a>(data: &'a [u8], members: &mut Vec<Member<'a>>) -> Result<()> {
         });
     }
     Ok(())
-}
-
-pub struct NewMember<'a> {
-    pub name: &'a [u8],
-    pub data: Bytes,
-    /// The symbols to list for this member in the archive's index.
-    pub symbols: Vec<&'a [u8]>,
-}
-
-/// Writes a GNU archive with a symbol index. Dates and owners are zero, so the output is reproducible.
-///
-/// The `ar_archive_writer` crate does not fit here: it takes only UTF-8 names, finds symbols itself,
-/// and copies each member to a stream, where this shares the members' bytes.
-pub fn write(members: &[NewMember]) -> Result<Rope> {
-    let mut long_names: Vec<u8> = Vec::new();
-    let mut body = Rope::default();
-    let mut index: Vec<(u64, &[u8])> = Vec::new();
-    for member in members {
-        index.extend(member.symbols.iter().map(|symbol| (body.len(), *symbol)));
-        let mut name = [member.name, b"/"].concat();
-        if name.len() > 16 || member.name.contains(&b'/') {
-            let reference = format!("/{}", long_names.len());
-            long_names.extend(name.iter().chain(b"\n"));
-            name = reference.into_bytes();
-        }
-        push_member(&mut body, &name, "644", member.data.clone());
-    }
-    let mut names = Rope::default();
-    if !long_names.is_empty() {
-        push_member(&mut names, b"//", "0", long_names.into());
-    }
-
-    let index_size: u64 = 4 + index.iter().map(|(_, symbol)| 5 + symbol.len() as u64).sum::<u64>();
-    let body_offset = MAGIC.len() as u64 + HEADER_SIZE + index_size.next_multiple_of(2) + names.len();
-    ensure!(u32::try_from(body_offset + body.len()).is_ok(), "an archive cannot exceed 4 GiB");
-    let mut table: Vec<u8> = (index.len() as u32).to_be_bytes().into();
-    table.extend(index.iter().flat_map(|(offset, _)| ((body_offset + offset) as u32).to_be_bytes()));
-    table.extend(index.iter().flat_map(|(_, symbol)| symbol.iter().chain(&[0])));
-
-    let mut archive = Rope::from(MAGIC.to_vec());
-    push_member(&mut archive, b"/", "0", table.into());
-    archive.append(names);
-    archive.append(body);
-    Ok(archive)
-}
-
-fn push_member(archive: &mut Rope, name: &[u8], mode: &str, data: Bytes) {
-    let header = Header {
-        name: space_padded(name),
-        date: space_padded(b"0"),
-        uid: space_padded(b"0"),
-        gid: space_padded(b"0"),
-        mode: space_padded(mode.as_bytes()),
-        size: space_padded(data.len().to_string().as_bytes()),
-        terminator: TERMINATOR,
-    };
-    let padding = vec![b'\n'; data.len() % 2];
-    archive.push(pod::bytes_of(&header).to_vec());
-    archive.push(data);
-    archive.push(padding);
-}
-
-fn space_padded<const N: usize>(text: &[u8]) -> [u8; N] {
-    std::array::from_fn(|index| text.get(index).copied().unwrap_or(b' '))
 }
