@@ -49,7 +49,13 @@ fn tables_whose_rows_all_name_the_same_bytes_cost_little() {
         [header, contents.to_vec(), vec![0; 64], names, words(&row).repeat(ROWS as usize - 2)].concat()
     };
     sandbox.write("names.o", elf(&text, [1 << 32, 0, 0, 0, 0, 0, 1, 0]));
-    refuses(&sandbox, &["fatlink", "ls", "names.o"], &["names.o: the section names overlap"]);
+    sandbox.script("capped", &["fatlink", "ls", "names.o"]).exits(0);
+    // A whole name is read only if its start shows that the section holds device code.
+    let bundle_name = [&b"__CLANG_OFFLOAD_BUNDLE__"[..], &text].concat();
+    sandbox.write("names.o", elf(&bundle_name, [1 << 32, 0, 0, 0, 0, 0, 1, 0]));
+    for command in [&["fatlink", "ls", "names.o"][..], &["fatlink-ld", "names.o"]] {
+        refuses(&sandbox, command, &["names.o: the section names overlap"]);
+    }
     sandbox.write("sections.o", elf(&vec![0; TEXT as usize], [0x6FFF_4C0B << 32, 0, 0, 64, TEXT, 0, 1, 0]));
     for command in [&["fatlink", "ls"][..], &["fatlink-embed", "--remove"], &["fatlink-ld"]] {
         refuses(&sandbox, &[command, &["sections.o"]].concat(), &["sections.o: ", "the sections overlap"]);
