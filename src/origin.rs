@@ -52,7 +52,7 @@ pub fn printable_path(path: &(impl AsRef<OsStr> + ?Sized)) -> Printable<'_> {
 }
 
 /// Whether this is a control character, or a Unicode bidirectional mark that reorders displayed text.
-pub fn steers_terminal(character: char) -> bool {
+pub fn is_terminal_control(character: char) -> bool {
     character.is_control() || matches!(character, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
 }
 
@@ -60,7 +60,7 @@ impl Display for Printable<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for chunk in self.0.utf8_chunks() {
             for character in chunk.valid().chars() {
-                if steers_terminal(character) {
+                if is_terminal_control(character) {
                     write!(f, "{}", character.escape_default())?;
                 } else {
                     f.write_char(character)?;

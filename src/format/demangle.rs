@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::origin::{Printable, steers_terminal};
+use crate::origin::{Printable, is_terminal_control};
 
 /// A symbol's name as the source code spells it, safe to print on a terminal.
 pub fn demangle(name: &[u8]) -> String {
@@ -11,7 +11,7 @@ pub fn demangle(name: &[u8]) -> String {
     let options = cpp_demangle::DemangleOptions::new().no_return_type();
     let mut readable = BoundedName(String::new());
     match symbol.map(|symbol| symbol.structured_demangle(&mut readable, &options)) {
-        Some(Ok(())) if !readable.0.contains(steers_terminal) => readable.0,
+        Some(Ok(())) if !readable.0.contains(is_terminal_control) => readable.0,
         _ => Printable(name).to_string(),
     }
 }

@@ -252,7 +252,7 @@ pub fn tables_of(elf: &Elf) -> Result<Vec<(Table, u64)>> {
 /// variable's host pointer.
 pub fn has_short_managed_entry(object: &[u8], table: &Table) -> Result<bool> {
     if Format::of(object) == Format::Bitcode {
-        let symbols = Bitcode::parse(object)?.symbols()?;
+        let symbols = Bitcode::parse(object)?.globals()?;
         return Ok(*table.layout == SHORT && symbols.iter().any(|symbol| symbol.name.ends_with(b".managed")));
     }
     let section = Elf::parse(object)?.contents_named(table.section)?;

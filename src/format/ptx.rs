@@ -75,14 +75,20 @@ pub fn symbols(text: &[u8]) -> Vec<Symbol<'_>> {
         // A function's result is declared in front of its name.
         let mut results: usize = 0;
         // Dynamic shared memory is declared `.extern`, but belongs to no module.
-        let mut is_shared = false;
+        let (mut is_shared, mut is_function) = (false, false);
         let name = tokens.find(|token| {
             is_shared |= *token == b".shared";
+            is_function |= matches!(*token, b".func" | b".entry");
             results += usize::from(matches!(*token, b".param" | b".reg"));
             let is_name = !matches!(token[0], b'.' | b'0'..=b'9');
             is_name && std::mem::replace(&mut results, 0) == 0
         });
-        symbols.extend(name.filter(|_| !is_shared).map(|name| Symbol { name, state }));
+        symbols.extend(name.filter(|_| !is_shared).map(|name| Symbol {
+            name,
+            state,
+            is_function,
+            is_comdat: false,
+        }));
     }
     symbols
 }

@@ -1,7 +1,7 @@
 //! Reads the global symbols of any linker input into one form.
 
 use anyhow::{Context, Result, bail};
-use object::elf::{STB_LOCAL, STB_WEAK};
+use object::elf::{STB_LOCAL, STB_WEAK, STT_FUNC};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, Unaligned};
 
@@ -15,32 +15,11 @@ use super::{Format, ptx};
 /// Reads ELF objects, shared libraries, cubins, PTX, LLVM bitcode and GCC's LTO objects.
 pub fn read(data: &[u8]) -> Result<Vec<Symbol<'_>>> {
     match Format::of(data) {
-        Format::Bitcode => read_bitcode(data),
+        Format::Bitcode => Bitcode::parse(data)?.symbols(),
         format if format.is_elf() => read_elf(data).context("damaged ELF symbol table"),
         Format::Ptx => Ok(ptx::symbols(data)),
         format => bail!("cannot read the symbols of {format} data"),
     }
-}
-
-fn state(undefined: bool, weak: bool, common: bool) -> State {
-    match (undefined, weak) {
-        _ if common => State::Common,
-        (true, true) => State::WeakUndefined,
-        (true, false) => State::Undefined,
-        (false, true) => State::WeakDefined,
-        (false, false) => State::Defined,
-    }
-}
-
-fn read_bitcode(data: &[u8]) -> Result<Vec<Symbol<'_>>> {
-    let symbols = Bitcode::parse(data)?.symbols()?;
-    let linkable = symbols.iter().filter(|symbol| symbol.is_linkable());
-    Ok(linkable
-        .map(|symbol| Symbol {
-            name: symbol.name,
-            state: state(symbol.is_undefined(), symbol.is_weak(), symbol.is_common()),
-        })
-        .collect())
 }
 
 fn read_elf(data: &[u8]) -> Result<Vec<Symbol<'_>>> {
@@ -58,12 +37,13 @@ fn read_elf(data: &[u8]) -> Result<Vec<Symbol<'_>>> {
         if name == b"__gnu_lto_slim" {
             return read_gcc_lto(&Elf::parse(data)?);
         }
-        let state = state(
+        let state = State::new(
             symbol.place == Place::Undefined,
             symbol.binding == STB_WEAK,
             symbol.place == Place::Common,
         );
-        symbols.push(Symbol { name, state });
+        let is_comdat = state == State::WeakDefined && table.is_in_group(&symbol);
+        symbols.push(Symbol { name, state, is_function: symbol.kind == STT_FUNC, is_comdat });
     }
     Ok(symbols)
 }
@@ -87,7 +67,8 @@ fn read_gcc_lto<'a>(elf: &Elf<'a>) -> Result<Vec<Symbol<'a>>> {
         while offset < table.0.len() as u64 {
             let name = table.string(offset, "LTO symbol name")?;
             offset += name.len() as u64 + 1;
-            offset += table.string(offset, "LTO group name")?.len() as u64 + 1;
+            let group = table.string(offset, "LTO group name")?;
+            offset += group.len() as u64 + 1;
             let state = match table.record::<GccLtoSymbol>(offset, "LTO symbol")?.kind {
                 0 => State::Defined,
                 1 => State::WeakDefined,
@@ -97,7 +78,7 @@ fn read_gcc_lto<'a>(elf: &Elf<'a>) -> Result<Vec<Symbol<'a>>> {
                 kind => bail!("unknown kind {kind} of LTO symbol"),
             };
             offset += size_of::<GccLtoSymbol>() as u64;
-            symbols.push(Symbol { name, state });
+            symbols.push(Symbol { name, state, is_function: false, is_comdat: !group.is_empty() });
         }
     }
     Ok(symbols)

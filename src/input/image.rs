@@ -292,7 +292,8 @@ impl DeviceImage {
         self.expanded.get_or_init(expand).as_ref().map_err(|error| anyhow!("{error:#}"))
     }
 
-    fn description(&self) -> String {
+    /// Names the image in an error.
+    pub fn description(&self) -> String {
         format!("{}: the image for {}", self.origin(), self.target)
     }
 

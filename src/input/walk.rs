@@ -16,6 +16,8 @@ use crate::origin::Printable;
 
 /// Programs for Windows cut section names to this length.
 const PE_NAME_LENGTH: usize = 8;
+/// Each container keeps a copy of its section's name.
+const MAX_SECTION_NAME: usize = 4096;
 
 /// Which containers to look for. The others are not parsed, so they cost nothing and may be damaged.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -183,7 +185,13 @@ impl Walk<'_> {
             };
             if self.scope.covers(reader) {
                 let bytes = || Ok(data.share(contents(section)?));
-                self.read(reader, bytes, Some((name_of(section)?, Some(index))))?;
+                let name = name_of(section)?;
+                ensure!(
+                    name.len() <= MAX_SECTION_NAME || matches!(reader, Reader::Search),
+                    "section {index} holds device code and has a name of {} bytes; the limit is {MAX_SECTION_NAME}",
+                    name.len()
+                );
+                self.read(reader, bytes, Some((name, Some(index))))?;
             }
         }
         Ok(())

@@ -77,7 +77,7 @@ fn check_one(inventory: &Inventory, gpu: Gpu) -> Result<Report<'_>> {
                 continue;
             }
             let kernels = match readiness {
-                Some(_) => choice.kernels_beyond(&choice.used_by(&report.gpu))?,
+                Some(_) => choice.kernels_missing_from(&choice.used_by(&report.gpu))?,
                 None => Vec::new(),
             };
             match readiness.filter(|_| kernels.is_empty()) {

@@ -159,10 +159,10 @@ impl<'a> Choice<'a> {
 
     /// The kernels that the host can launch and that these images have, but those in `subset` lack. Such gaps
     /// come from linking objects built for different GPUs, in a final link or with `ld -r`.
-    pub fn kernels_beyond(&self, subset: &[&DeviceImage]) -> Result<Vec<Vec<u8>>> {
+    pub fn kernels_missing_from(&self, subset: &[&DeviceImage]) -> Result<Vec<Vec<u8>>> {
         let part = &self.first().holder.part;
         let entries = host_entries::read(&part.data).with_context(|| part.origin.to_string())?;
-        let is_linked_by_hooks = || {
+        let is_nvcc_device_linked = || {
             let offsets = if elf::is_linked(&part.data) {
                 cuda_records::device_linked_fatbins(&part.data).unwrap_or_default()
             } else {
@@ -171,7 +171,7 @@ impl<'a> Choice<'a> {
             self.first().holder.offset().is_some_and(|offset| offsets.contains(&offset))
         };
         // nvcc's kernels have no offload entries, so assume that the host can launch any of them.
-        let launches_any = self.images.len() > 1 && is_linked_by_hooks();
+        let launches_any = self.images.len() > 1 && is_nvcc_device_linked();
         if (entries.is_empty() && !launches_any) || subset.iter().any(|image| image.method == Method::Opaque)
         {
             return Ok(Vec::new());

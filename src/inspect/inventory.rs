@@ -46,7 +46,7 @@ impl Member {
     }
 
     /// Whether this has device images or offload entries. Entries count even if their device code is missing.
-    fn is_related(&self) -> bool {
+    fn has_offload_content(&self) -> bool {
         let has_entries = || match Carrier::parse(&self.part.data) {
             Ok(Carrier::Elf(elf)) => entries::tables_of(&elf).is_ok_and(|tables| !tables.is_empty()),
             _ => false,
@@ -80,7 +80,7 @@ impl File {
         let mut file = File::read(part, search)?;
         number_images(std::slice::from_mut(&mut file));
         ensure!(
-            walk::is_understood(&file.part.data) || file.members.iter().any(Member::is_related),
+            walk::is_understood(&file.part.data) || file.members.iter().any(Member::has_offload_content),
             "{}: not an object, program, library, archive, bitcode file, container or image",
             file.part.origin
         );
@@ -135,7 +135,7 @@ impl Inventory {
         let part = Part::open(path)?;
         let (size, format) = (part.data.len() as u64, Format::of(&part.data));
         match File::read(part, search) {
-            Ok(file) if file.members.iter().any(Member::is_related) => self.files.push(file),
+            Ok(file) if file.members.iter().any(Member::has_offload_content) => self.files.push(file),
             // Ignore COFF parse errors: other files can match its two-byte magic by chance.
             Err(error) if format != Format::Coff => return Err(error),
             _ => {

@@ -40,7 +40,7 @@ pub fn prune(file: &File, request: &Request) -> Result<Pruned> {
         .iter()
         .map(|member| choose(member, request, &mut pruned.warnings))
         .collect::<Result<_>>()?;
-    spare_linked_targets(file, &mut unneeded);
+    keep_shared_targets(file, &mut unneeded);
     let mut contents: Vec<Option<Rope>> = Vec::new();
     for (member, dropped) in file.members.iter().zip(unneeded) {
         pruned.images += member.images.len();
@@ -88,7 +88,7 @@ fn choose<'a>(
         {
             continue;
         }
-        let lost = if needed.is_empty() { Vec::new() } else { choice.kernels_beyond(&needed)? };
+        let lost = if needed.is_empty() { Vec::new() } else { choice.kernels_missing_from(&needed)? };
         if !unserved.is_empty() || !lost.is_empty() {
             let complaint = match lost.is_empty() {
                 true => format!(
@@ -123,7 +123,7 @@ fn choose<'a>(
 
 /// Removes from `unneeded` the link inputs whose target another member keeps. A link makes an image for every
 /// target that any input names, and the kept code may call functions in the other members.
-fn spare_linked_targets(file: &File, unneeded: &mut [Vec<&DeviceImage>]) {
+fn keep_shared_targets(file: &File, unneeded: &mut [Vec<&DeviceImage>]) {
     let is_link_input = |image: &DeviceImage| {
         image.packaged().is_some()
             || (image.is_relocatable && Readiness::of(image) == Some(Readiness::Native))
@@ -149,21 +149,21 @@ fn needed_by<'a>(gpu: &Gpu, choice: &Choice<'a>, keep_ptx: bool) -> Vec<&'a Devi
         (!is_spare).then_some((distance, image))
     });
     let fits: Vec<(u32, &DeviceImage)> = fits.collect();
-    let is_outdone = |&(distance, image): &(u32, &DeviceImage)| {
+    let has_closer_fit = |&(distance, image): &(u32, &DeviceImage)| {
         // A link assembles packaged PTX only if the object has nothing closer.
         let is_rival = |other: &DeviceImage| {
             other.format == image.format || (image.is(Format::Ptx) && image.packaged().is_some())
         };
         let closer = fits.iter().filter(|(near, other)| *near < distance && is_rival(other));
         let closer: Vec<&DeviceImage> = closer.map(|&(_, other)| other).collect();
-        !closer.is_empty() && (image.packaged().is_none() || defines_nothing_beyond(image, &closer))
+        !closer.is_empty() && (image.packaged().is_none() || is_covered_by(image, &closer))
     };
-    fits.iter().filter(|fit| !is_outdone(fit)).map(|&(_, image)| image).collect()
+    fits.iter().filter(|fit| !has_closer_fit(fit)).map(|&(_, image)| image).collect()
 }
 
 /// Whether `others` define every symbol that `image` defines. `ld -r` concatenates the packages of several
 /// source files, so an image that fits less closely may hold different code.
-fn defines_nothing_beyond(image: &DeviceImage, others: &[&DeviceImage]) -> bool {
+fn is_covered_by(image: &DeviceImage, others: &[&DeviceImage]) -> bool {
     let definitions = |image: &DeviceImage| -> Option<FxHashSet<Vec<u8>>> {
         let data = image.read(&mut None).ok()?;
         let defined = symbols::read(&data).ok()?.into_iter().filter(symbols::Symbol::is_definition);

@@ -17,12 +17,12 @@ pub enum Input {
     Made(PathBuf),
 }
 
-/// Bytes that are at hand before the run. They are written to `path` only when a command needs them.
+/// Input bytes that are known before the run. They are written to `path` only when a command needs them.
 pub struct Given {
     pub path: PathBuf,
     pub data: Bytes,
-    /// What the user calls the bytes, and the file that holds them. `None` for text that the caller
-    /// made up, such as a response file.
+    /// What the user calls the bytes, and the file that holds them. `None` for generated text,
+    /// such as a response file.
     pub source: Option<(Origin, Arc<Path>)>,
     /// The bytes are the whole of the user's file, so a symbolic link to that file will do.
     pub is_whole_file: bool,
@@ -66,9 +66,9 @@ pub struct Function<'a> {
 pub enum Caching {
     Allowed,
     /// The job is quicker than a look-up.
-    Needless,
+    NotWorthwhile,
     /// The key could not cover all that the job reads, for this reason.
-    Unsafe(String),
+    Impossible(String),
 }
 
 /// How `--print-bindings` shows a job. A job without one counts as part of the job that reads its output.
@@ -90,6 +90,8 @@ pub struct Job<'a> {
     /// Runs after the commands. Without a function, the outputs are read from where the commands left them.
     pub function: Option<Function<'a>>,
     pub outputs: Vec<PathBuf>,
+    /// Other files that the commands write, to be removed with the intermediate files.
+    pub byproducts: Vec<PathBuf>,
     /// Checks each output that is read from disk.
     pub check: Option<fn(&Bytes, &Path) -> Result<()>>,
     pub caching: Caching,
@@ -110,6 +112,7 @@ impl Job<'_> {
             commands: Vec::new(),
             function: None,
             outputs: Vec::new(),
+            byproducts: Vec::new(),
             check: None,
             caching: Caching::Allowed,
             follow_up: None,
@@ -153,22 +156,34 @@ impl<'a> Graph<'a> {
         Some(&self.jobs[*self.producers.get(path)?])
     }
 
-    /// The user's bytes that `job` is made from: its own inputs first, then those of the jobs before it.
-    /// A file that is reached in several ways is listed once.
-    pub(super) fn sources<'b>(&'b self, job: &'b Job<'a>) -> Vec<&'b Given> {
-        let mut seen: FxHashSet<&Path> = FxHashSet::default();
+    /// The user's files that an input comes from.
+    pub(super) fn origins<'b>(&'b self, input: &'b Input) -> Vec<&'b Origin> {
+        match input {
+            Input::Given(given) => Vec::from_iter(given.origin()),
+            Input::Made(_) => {
+                let sources = self.producer(input).map(|job| self.sources(job)).unwrap_or_default();
+                sources.into_iter().filter_map(Given::origin).collect()
+            }
+        }
+    }
+
+    /// `job`, and then the jobs that it depends on, nearest first.
+    pub(super) fn with_ancestors<'b>(&'b self, job: &'b Job<'a>) -> Vec<&'b Job<'a>> {
+        let mut seen: FxHashSet<*const Job> = FxHashSet::default();
         let mut jobs: Vec<&Job> = vec![job];
-        let mut sources: Vec<&Given> = Vec::new();
         let mut next: usize = 0;
         while let Some(&job) = jobs.get(next) {
-            for input in job.inputs.iter().filter(|input| seen.insert(input.path())) {
-                match input {
-                    Input::Given(given) => sources.extend(given.source.is_some().then_some(&**given)),
-                    Input::Made(_) => jobs.extend(self.producer(input)),
-                }
-            }
+            let producers = job.inputs.iter().filter_map(|input| self.producer(input));
+            jobs.extend(producers.filter(|&producer| seen.insert(producer)));
             next += 1;
         }
-        sources
+        jobs
+    }
+
+    /// The user's bytes that `job` is made from: its own inputs first, then those of the jobs before it.
+    pub(super) fn sources<'b>(&'b self, job: &'b Job<'a>) -> Vec<&'b Given> {
+        let mut seen: FxHashSet<&Path> = FxHashSet::default();
+        let given = self.with_ancestors(job).into_iter().flat_map(Job::given_inputs).map(|given| &**given);
+        given.filter(|given| given.source.is_some() && seen.insert(&given.path)).collect()
     }
 }

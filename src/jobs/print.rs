@@ -3,7 +3,9 @@
 use std::fmt::Display;
 use std::path::Path;
 
-use super::graph::{Binding, Given, Graph, Input, Job};
+use rustc_hash::FxHashSet;
+
+use super::graph::{Binding, Graph, Job};
 use crate::origin::printable_path;
 use crate::sys::process::Command;
 
@@ -29,30 +31,38 @@ impl<'a> Graph<'a> {
         self.jobs.iter().filter_map(|job| line(job)).collect()
     }
 
-    /// The products of the earlier steps that `job` reads, or else the user's files that it is made from.
+    /// An input from a job with a binding is shown as that job's product, and any other input as the user's
+    /// files that it comes from.
     fn shown_inputs(&self, job: &Job<'a>) -> Vec<String> {
-        let product = |input: &Input| Some(self.producer(input)?.binding.as_ref()?.product.as_path());
-        let mut products: Vec<&Path> = job.inputs.iter().filter_map(product).collect();
-        products.dedup();
-        match products[..] {
-            [] => self.sources(job).into_iter().filter_map(Given::origin).map(ToString::to_string).collect(),
-            _ => products.into_iter().map(|path| printable_path(path).to_string()).collect(),
+        let mut products: FxHashSet<&Path> = FxHashSet::default();
+        let mut shown: Vec<String> = Vec::new();
+        for input in &job.inputs {
+            match self.producer(input).and_then(|producer| producer.binding.as_ref()) {
+                Some(Binding { product, .. }) => {
+                    shown.extend(products.insert(product).then(|| printable_path(product).to_string()))
+                }
+                None => shown.extend(self.origins(input).into_iter().map(ToString::to_string)),
+            }
         }
+        shown
     }
 
     /// The commands as the lines of a shell script, with what fatlink does itself as comments.
     pub fn script(&self) -> Vec<Vec<u8>> {
+        let mut extracted: FxHashSet<&Path> = FxHashSet::default();
         let mut lines: Vec<Vec<u8>> = Vec::new();
         for job in &self.jobs {
-            for given in job.given_inputs() {
+            for given in job.given_inputs().filter(|given| extracted.insert(&given.path)) {
                 let comment = |origin| format!("# extract {} from {origin}", printable_path(&given.path));
                 lines.extend(given.origin().map(comment).map(String::into_bytes));
             }
             lines.extend(job.commands.iter().map(Command::shell_line));
-            if let Some(binding) = job.binding.as_ref().filter(|binding| !is_written_by_command(job, binding))
+            if let Some(Binding { product, .. }) = &job.binding
+                && !extracted.contains(product.as_path())
+                && !job.commands.iter().flat_map(|command| &command.args).any(|arg| arg == product)
             {
                 let inputs = join(self.shown_inputs(job));
-                lines.push(format!("# write {} from {inputs}", printable_path(&binding.product)).into());
+                lines.push(format!("# write {} from {inputs}", printable_path(product)).into());
             }
             if job.follow_up.is_some() {
                 lines.push(format!("# further jobs depend on the result of the {}", job.title).into());
@@ -60,8 +70,4 @@ impl<'a> Graph<'a> {
         }
         lines
     }
-}
-
-fn is_written_by_command(job: &Job, binding: &Binding) -> bool {
-    job.commands.iter().flat_map(|command| &command.args).any(|arg| *arg == *binding.product)
 }

@@ -7,22 +7,23 @@ use std::sync::Arc;
 
 use anyhow::{Error, Result, anyhow, bail};
 use bstr::ByteSlice;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::file::File;
-use super::graph::{Given, Graph, Input, Job};
-use super::perform::{Attempt, Failure, Log, Settings};
+use super::graph::{Given, Graph, Job};
+use super::run_one::{Attempt, Failure, Log, Settings};
 use super::schedule::{Ending, Schedule, Task};
 use crate::bytes::Rope;
 use crate::origin::{name_some, printable_path};
 use crate::sys::children::Batch;
+use crate::sys::path::folder_prefix;
 use crate::sys::progress::Progress;
 use crate::sys::{parallel, report};
 
 /// The files of a finished run.
 pub struct Products {
     files: FxHashMap<PathBuf, Arc<File>>,
-    /// The files that some job read.
+    /// The inputs and byproducts of the jobs.
     intermediates: Vec<PathBuf>,
 }
 
@@ -66,14 +67,17 @@ impl<'a> Graph<'a> {
         {
             cache.evict();
         }
-        if let Some((index, failure)) = failure {
-            // Which other jobs had finished depends on timing, so their messages are left out.
-            let (job, log) = (&graph.jobs[index], &states[index].log);
-            graph.show(job, log, settings);
-            return Err(graph.explain(job, log, failure));
-        }
         let mut ended: Vec<_> = graph.jobs.iter().zip(&states).collect();
         ended.sort_by_key(|(_, state)| &state.position);
+        if let Some((index, failure)) = failure {
+            // Which unrelated jobs had finished depends on timing, so their messages are left out.
+            let failed = &graph.jobs[index];
+            let related: FxHashSet<*const Job> =
+                graph.with_ancestors(failed).into_iter().map(std::ptr::from_ref).collect();
+            ended.retain(|(job, _)| related.contains(&Arc::as_ptr(job)));
+            ended.iter().for_each(|(job, state)| graph.show(job, &state.log, settings));
+            return Err(graph.explain(failed, &states[index].log, failure));
+        }
         let mut intermediates: Vec<PathBuf> = Vec::new();
         for (job, state) in ended {
             if let Some(input) = job.inputs.iter().find(|input| !files.contains_key(input.path())) {
@@ -81,6 +85,7 @@ impl<'a> Graph<'a> {
             }
             graph.show(job, &state.log, settings);
             intermediates.extend(job.inputs.iter().map(|input| input.path().to_owned()));
+            intermediates.extend(job.byproducts.iter().cloned());
         }
         Ok(Products { files, intermediates })
     }
@@ -109,17 +114,11 @@ impl<'a> Graph<'a> {
     fn with_users_names(&self, messages: &[u8], job: &Job<'a>, scratch: &Path) -> Vec<u8> {
         let mut text = messages.to_vec();
         for input in &job.inputs {
-            let sources: Vec<&Given> = match input {
-                Input::Given(given) => vec![given],
-                Input::Made(_) => self.producer(input).map(|job| self.sources(job)).unwrap_or_default(),
-            };
-            if let [only] = sources[..]
-                && let Some(origin) = only.origin()
-            {
+            if let [origin] = self.origins(input)[..] {
                 text = text.replace(input.path().as_os_str().as_bytes(), origin.to_string());
             }
         }
-        text.replace(scratch.join("").as_os_str().as_bytes(), "")
+        text.replace(folder_prefix(scratch), "")
     }
 
     fn explain(&self, job: &Job<'a>, log: &Log, failure: Failure) -> Error {
@@ -142,7 +141,7 @@ fn finish<'a>(task: &Task<'a>, settings: &Settings, batch: &Batch) -> (Log, Endi
         let added = follow_up(&outputs.iter().map(|file| file.contents.clone()).collect::<Vec<Rope>>())?;
         Ok(Ending::Done(outputs, added))
     });
-    // Jobs that fail after the first were stopped by it, and have nothing to tell.
+    // Report only the first failure. Cancelling caused the others.
     let fail = |failure: Failure| if batch.cancel() { Ending::Failed(failure) } else { Ending::Cancelled };
     (attempt.log, result.unwrap_or_else(fail))
 }

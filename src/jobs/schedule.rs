@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::file::File;
 use super::graph::{Graph, Input, Job};
-use super::perform::{Failure, Log};
+use super::run_one::{Failure, Log};
 use crate::sys::parallel::WorkQueue;
 
 /// A job whose inputs exist.

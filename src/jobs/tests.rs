@@ -168,7 +168,7 @@ fn jobs_added_by(parent: Option<usize>, recipes: &[Recipe], seed: u64) -> Vec<Jo
         inputs.extend(recipe.reads.iter().map(|read| made(&read.to_string())));
         let mut job = job(&index.to_string(), inputs, |data| Ok(recipe.cook(&data)));
         job.function.as_mut().unwrap().parameters = recipe.modulus.to_string();
-        job.caching = if recipe.is_cached { Caching::Allowed } else { Caching::Needless };
+        job.caching = if recipe.is_cached { Caching::Allowed } else { Caching::NotWorthwhile };
         job.follow_up = Some(Box::new(move |_| Ok(jobs_added_by(Some(index), recipes, seed))));
         jobs.push(job);
     }

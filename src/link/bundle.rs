@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashSet;
 
-use super::device::{LinkedImage, check_whole, nvptx};
+use super::device::{LinkedImage, check_not_truncated, nvptx};
 use super::nvcc;
-use super::planner::{Planner, binding_heading};
+use super::plan_builder::{PlanBuilder, binding_heading};
 use super::selection::Selection;
 use crate::bytes::{Bytes, Rope};
 use crate::format::entries::Table;
@@ -32,8 +32,8 @@ pub struct Bundled {
 /// Makes the container from the contents of the job's inputs.
 type Pack<'a> = Box<dyn Fn(&[Rope]) -> Result<Payload> + Send + Sync + 'a>;
 
-pub fn plan<'a>(planner: &mut Planner<'a>, linked: &[LinkedImage<'a>]) -> Result<Vec<Bundled>> {
-    let (options, line) = (&planner.request.options, &planner.request.line);
+pub fn plan<'a>(builder: &mut PlanBuilder<'a>, linked: &[LinkedImage<'a>]) -> Result<Vec<Bundled>> {
+    let (options, line) = (&builder.request.options, &builder.request.line);
     let table_suffix = line.relocatable.then(|| table_suffix(linked));
     let mut bundles: Vec<Bundled> = Vec::new();
     for runtime in Runtime::ALL {
@@ -44,18 +44,18 @@ pub fn plan<'a>(planner: &mut Planner<'a>, linked: &[LinkedImage<'a>]) -> Result
             continue;
         }
         let mut job = Job::new(kind.to_string(), format!("bundling the {kind} images"));
-        job.caching = Caching::Needless;
+        job.caching = Caching::NotWorthwhile;
         let pack = match runtime {
             Runtime::OpenMp => packages(&mut job, &images),
-            Runtime::Hip => hip_bundle(&mut job, &images, planner)?,
-            Runtime::Cuda => fat_binary(&mut job, &images, planner)?,
+            Runtime::Hip => hip_bundle(&mut job, &images, builder)?,
+            Runtime::Cuda => fat_binary(&mut job, &images, builder)?,
         };
         let (registration, output) = if options.emit_fatbin_only {
             (None, line.output.clone())
         } else {
             let registration =
-                Registration { table_suffix: table_suffix.clone(), ..registration(runtime, planner)? };
-            (Some(registration), planner.names.file(&[kind.to_string().as_bytes(), b"register"], "o"))
+                Registration { table_suffix: table_suffix.clone(), ..registration(runtime, builder)? };
+            (Some(registration), builder.names.file(&[kind.to_string().as_bytes(), b"register"], "o"))
         };
 
         let to_register = registration.clone();
@@ -71,7 +71,7 @@ pub fn plan<'a>(planner: &mut Planner<'a>, linked: &[LinkedImage<'a>]) -> Result
             Some(Function { name: "bundle", parameters: String::new(), compute: Box::new(compute) });
         job.binding = Some(Binding { heading: heading(&images), product: output.clone() });
         job.outputs.push(output.clone());
-        planner.graph.add(job);
+        builder.graph.add(job);
         bundles.push(Bundled { runtime, registration, output });
     }
     Ok(bundles)
@@ -94,9 +94,9 @@ fn read_images<'a>(job: &mut Job, images: &[&LinkedImage<'a>]) -> Vec<&'a Target
     images.iter().map(|linked| &linked.group.target).collect()
 }
 
-fn only_for(family: Family, kind: OffloadKind, images: &[&LinkedImage], planner: &Planner) -> Result<()> {
+fn only_for(family: Family, kind: OffloadKind, images: &[&LinkedImage], builder: &PlanBuilder) -> Result<()> {
     ensure!(
-        !planner.request.options.embed_bitcode,
+        !builder.request.options.embed_bitcode,
         "--embed-bitcode is for OpenMP; the {kind} runtime cannot load bitcode"
     );
     match images.iter().map(|image| image.group).find(|group| group.target.family() != Some(family)) {
@@ -107,7 +107,7 @@ fn only_for(family: Family, kind: OffloadKind, images: &[&LinkedImage], planner:
     }
 }
 
-fn whole(data: Rope) -> Payload {
+fn single_container(data: Rope) -> Payload {
     Payload { data, images: Vec::new() }
 }
 
@@ -115,7 +115,7 @@ fn whole(data: Rope) -> Payload {
 fn packages<'a>(job: &mut Job, images: &[&LinkedImage<'a>]) -> Pack<'a> {
     let targets = read_images(job, images);
     Box::new(move |images| {
-        let mut payload = whole(Rope::default());
+        let mut payload = single_container(Rope::default());
         for (target, image) in targets.iter().zip(images) {
             let (package, offset) = PackagedImage::new(OffloadKind::OpenMp, target, image.to_bytes()).write();
             let start = payload.data.len() + offset;
@@ -126,39 +126,39 @@ fn packages<'a>(job: &mut Job, images: &[&LinkedImage<'a>]) -> Pack<'a> {
     })
 }
 
-fn hip_bundle<'a>(job: &mut Job, images: &[&LinkedImage<'a>], planner: &Planner) -> Result<Pack<'a>> {
-    only_for(Family::Amd, OffloadKind::Hip, images, planner)?;
-    let options = &planner.request.options;
+fn hip_bundle<'a>(job: &mut Job, images: &[&LinkedImage<'a>], builder: &PlanBuilder) -> Result<Pack<'a>> {
+    only_for(Family::Amd, OffloadKind::Hip, images, builder)?;
+    let options = &builder.request.options;
     let level = options.compress.then(|| options.compression_level.unwrap_or(bundle::DEFAULT_LEVEL));
     let targets = read_images(job, images);
     Ok(Box::new(move |images| {
         let images: Vec<(&Target, Bytes)> =
             targets.iter().copied().zip(images.iter().map(Rope::to_bytes)).collect();
         let plain = bundle::write(&images);
-        Ok(whole(match level {
+        Ok(single_container(match level {
             Some(level) => bundle::compress(&plain, level)?,
             None => plain,
         }))
     }))
 }
 
-fn fat_binary<'a>(job: &mut Job, images: &[&LinkedImage<'a>], planner: &mut Planner) -> Result<Pack<'a>> {
-    only_for(Family::Nvidia, OffloadKind::Cuda, images, planner)?;
+fn fat_binary<'a>(job: &mut Job, images: &[&LinkedImage<'a>], builder: &mut PlanBuilder) -> Result<Pack<'a>> {
+    only_for(Family::Nvidia, OffloadKind::Cuda, images, builder)?;
     let ptx = images.iter().find_map(|image| image.ptx.clone());
-    if !nvptx::uses_fatbinary(planner)? {
-        let (count, codec) = (images.len(), nvptx::compression(planner)?.codec);
+    if !nvptx::uses_fatbinary(builder)? {
+        let (count, codec) = (images.len(), nvptx::compression(builder)?.codec);
         job.inputs.extend(images.iter().filter_map(|image| image.fatbin_entry.clone()));
         job.inputs.extend(ptx.map(|(_, file)| file));
         return Ok(Box::new(move |inputs| {
             let (cubins, ptx) = inputs.split_at(count);
             let ptx = ptx.first().map(|text| fatbin::ptx_entry(&text.to_bytes(), codec)).transpose()?;
-            Ok(whole(fatbin::container(cubins.iter().cloned().chain(ptx).collect())))
+            Ok(single_container(fatbin::container(cubins.iter().cloned().chain(ptx).collect())))
         }));
     }
 
-    let options = &planner.request.options;
-    let output = planner.names.file(&[b"cuda"], "fatbin");
-    let mut command = Command::new(planner.tools.cuda_tool("fatbinary")?);
+    let options = &builder.request.options;
+    let output = builder.names.file(&[b"cuda"], "fatbin");
+    let mut command = Command::new(builder.tools.cuda_tool("fatbinary")?);
     command.args(["-64", "--create"]).arg(&output).args(options.compress.then_some("--compress-all"));
     command.args(images.iter().any(|image| nvptx::is_debug(image.group)).then_some("-g"));
     command.args(&options.fatbinary_args);
@@ -173,8 +173,8 @@ fn fat_binary<'a>(job: &mut Job, images: &[&LinkedImage<'a>], planner: &mut Plan
     job.commands.push(command);
     Ok(Box::new(move |_| {
         let fatbin = file::read(&output)?;
-        check_whole(&fatbin, &output)?;
-        Ok(whole(fatbin.into()))
+        check_not_truncated(&fatbin, &output)?;
+        Ok(single_container(fatbin.into()))
     }))
 }
 
@@ -194,8 +194,8 @@ fn table_suffix(linked: &[LinkedImage]) -> String {
     format!("_{}", &hasher.finalize().to_hex()[..16])
 }
 
-fn registration(runtime: Runtime, planner: &Planner) -> Result<Registration> {
-    let Planner { host, selection, request, .. } = planner;
+fn registration(runtime: Runtime, builder: &PlanBuilder) -> Result<Registration> {
+    let PlanBuilder { host, selection, request, .. } = builder;
     let cpu = Cpu::of_machine(host.machine).with_context(|| {
         format!(
             "cannot register device code on {} hosts, only on x86-64, AArch64 and ppc64le",

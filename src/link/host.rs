@@ -11,8 +11,8 @@ use anyhow::{Context, Result, ensure};
 use super::args::linker::Item;
 use super::args::request::Request;
 use super::bundle::Bundled;
-use super::device::{self, check_whole};
-use super::planner::{Planner, binding_heading};
+use super::device::{self, check_not_truncated};
+use super::plan_builder::{PlanBuilder, binding_heading};
 use super::selection::{Corrections, Selection};
 use super::toolchain::WRAPPER_PROGRAM;
 use super::toolchain::linker::Flavor;
@@ -47,10 +47,10 @@ pub enum Outcome {
 }
 
 impl<'a> HostLink<'a> {
-    pub fn plan(planner: &Planner<'a>, bundles: Vec<Bundled>) -> Result<HostLink<'a>> {
-        let Planner { request, selection, .. } = *planner;
+    pub fn plan(builder: &PlanBuilder<'a>, bundles: Vec<Bundled>) -> Result<HostLink<'a>> {
+        let PlanBuilder { request, selection, .. } = *builder;
         let line = &request.line;
-        let mut command = Command::new(planner.tools.linker()?);
+        let mut command = Command::new(builder.tools.linker()?);
         // lld reads `-flavor` only as its first option. The registration objects come next, before any
         // library that they need and before any option that changes how inputs are read.
         let flavor_args =
@@ -66,7 +66,7 @@ impl<'a> HostLink<'a> {
             request,
             selection,
             bundles,
-            triple: request.options.host_triple.clone().unwrap_or_else(|| planner.host.triple()),
+            triple: request.options.host_triple.clone().unwrap_or_else(|| builder.host.triple()),
             command,
             output: script_output.unwrap_or(&line.output).clone(),
             device_dependencies: device::dependencies(request, selection),
@@ -89,7 +89,7 @@ impl<'a> HostLink<'a> {
 
     /// Links with the registration objects among `products`. Leaves an output behind only if it is right.
     pub fn run(&self, products: Products) -> Result<Outcome> {
-        if self.must_seal() && self.output != Path::new("/dev/null") {
+        if self.is_partial_link_with_device_code() && self.output != Path::new("/dev/null") {
             let is_stream =
                 self.output == Path::new("-") || matches!(output::regular_file_for(&self.output), Ok(None));
             ensure!(
@@ -130,14 +130,15 @@ impl<'a> HostLink<'a> {
                 let made = file::read(&self.output)?;
                 // A linker can be told to write other formats, or nothing at all.
                 if Format::of(&made) == Format::Elf {
-                    check_whole(&made, &self.output)?;
+                    check_not_truncated(&made, &self.output)?;
                 }
                 let corrections = expectation?.compare(&made)?;
                 if !corrections.is_empty() {
                     return Ok(Outcome::Mispredicted(corrections));
                 }
-                if self.must_seal() {
-                    self.seal().with_context(|| printable_path(&self.output).to_string())?;
+                if self.is_partial_link_with_device_code() {
+                    self.prevent_second_registration()
+                        .with_context(|| printable_path(&self.output).to_string())?;
                 }
             }
             self.amend_dependency_file()?;
@@ -191,13 +192,13 @@ impl<'a> HostLink<'a> {
         }
     }
 
-    fn must_seal(&self) -> bool {
+    fn is_partial_link_with_device_code(&self) -> bool {
         self.request.line.relocatable && !self.bundles.is_empty()
     }
 
     /// A relocatable output registers itself. So that no later link registers it again, its packages are
     /// removed, and its entries move to sections that only its own constructor walks.
-    fn seal(&self) -> Result<()> {
+    fn prevent_second_registration(&self) -> Result<()> {
         let data = file::read(&self.output)?;
         let mut editor = Editor::new(&data)?;
         for index in

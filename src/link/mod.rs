@@ -11,7 +11,7 @@ pub mod register;
 
 mod selection;
 
-mod planner;
+mod plan_builder;
 
 mod nvcc;
 
@@ -53,7 +53,7 @@ pub fn run(invoked_as: &Path, args: Vec<OsString>) -> Result<u8> {
     if !request.is_for_elf() {
         return Err(handover::to_llvm(&request, "links for Windows and macOS"));
     }
-    if request.line.only_informs && !request.only_prints_plan() {
+    if request.line.prints_info_only && !request.only_prints_plan() {
         return Err(handover::to_linker(&request));
     }
     traced(&request, || {
@@ -64,7 +64,7 @@ pub fn run(invoked_as: &Path, args: Vec<OsString>) -> Result<u8> {
         {
             return Err(handover::to_linker(&request));
         }
-        link_until_right(&request, &inputs)
+        link_with_retries(&request, &inputs)
     })
 }
 
@@ -86,7 +86,7 @@ fn link(request: &Request, inputs: &Inputs, corrections: &Corrections) -> Result
     plan.run()
 }
 
-fn link_until_right(request: &Request, inputs: &Inputs) -> Result<u8> {
+fn link_with_retries(request: &Request, inputs: &Inputs) -> Result<u8> {
     let mut corrections = Corrections::new();
     let mut attempts: usize = 0;
     loop {

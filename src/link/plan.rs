@@ -9,7 +9,7 @@ use super::args::request::Request;
 use super::bundle;
 use super::device::{self, Identifier};
 use super::host::{HostLink, Outcome};
-use super::planner::Planner;
+use super::plan_builder::PlanBuilder;
 use super::selection::Selection;
 use crate::format::Format;
 use crate::jobs::cache::Cache;
@@ -36,9 +36,9 @@ enum LastStep<'a> {
 
 impl<'a> Plan<'a> {
     pub fn new(request: &'a Request, selection: &'a Selection<'a>, scratch: &'a Path) -> Result<Plan<'a>> {
-        let mut planner = Planner::new(request, selection, scratch);
-        let images = device::plan(&mut planner)?;
-        let bundles = bundle::plan(&mut planner, &images)?;
+        let mut builder = PlanBuilder::new(request, selection, scratch);
+        let images = device::plan(&mut builder)?;
+        let bundles = bundle::plan(&mut builder, &images)?;
         let last_step = if request.options.emit_fatbin_only {
             ensure!(
                 bundles.len() == 1,
@@ -47,9 +47,9 @@ impl<'a> Plan<'a> {
             );
             LastStep::Deliver(bundles[0].output.clone())
         } else {
-            LastStep::LinkHost(HostLink::plan(&planner, bundles)?)
+            LastStep::LinkHost(HostLink::plan(&builder, bundles)?)
         };
-        let Planner { graph, tools, warnings, .. } = planner;
+        let PlanBuilder { graph, tools, warnings, .. } = builder;
         Ok(Plan { request, selection, scratch, graph, last_step, tool_notes: tools.notes, warnings })
     }
 

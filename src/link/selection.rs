@@ -1,6 +1,6 @@
 //! The device code that was chosen for a link, grouped by GPU. `select` makes the choice.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::objects::{Inputs, Object, ObjectId, Offload};
 use crate::input::image::DeviceImage;
@@ -114,11 +114,8 @@ impl Selection<'_> {
     /// The inputs that are missing or damaged, and so may be the cause of a failure.
     pub fn unread(&self) -> Vec<String> {
         let mut unread = self.inputs.unread();
-        for error in self.groups.iter().flat_map(|group| &group.unread) {
-            if !unread.contains(error) {
-                unread.push(error.clone());
-            }
-        }
+        let of_members: BTreeSet<&String> = self.groups.iter().flat_map(|group| &group.unread).collect();
+        unread.extend(of_members.into_iter().cloned());
         unread
     }
 }

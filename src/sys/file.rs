@@ -17,12 +17,12 @@ use crate::origin::printable_path;
 const MAP_ABOVE: u64 = 32 << 10;
 
 pub fn read(path: &Path) -> Result<Bytes> {
-    read_noting(path, |_| {})
+    read_with_metadata(path, |_| {})
 }
 
 /// Like [`read`], for one of the user's inputs: [`changes::verify`] fails if the file changes later.
 pub fn read_input(path: &Path) -> Result<Bytes> {
-    read_noting(path, |metadata| changes::watch(path, metadata))
+    read_with_metadata(path, |metadata| changes::watch(path, metadata))
 }
 
 /// Like [`read_input`], with `-` for standard input.
@@ -38,7 +38,7 @@ pub fn read_or_stdin(path: &Path) -> Result<Bytes> {
         .context("cannot read standard input")
 }
 
-fn read_noting(path: &Path, note: impl FnOnce(&Metadata)) -> Result<Bytes> {
+fn read_with_metadata(path: &Path, note: impl FnOnce(&Metadata)) -> Result<Bytes> {
     let contents = |file: File| -> io::Result<Bytes> {
         let metadata = file.metadata()?;
         note(&metadata);

@@ -27,3 +27,8 @@ pub fn name_part(text: &[u8]) -> String {
     let keep = |byte: u8| byte.is_ascii_alphanumeric() || b"._+-:".contains(&byte);
     text.iter().take(MAX_LENGTH).map(|&byte| if keep(byte) { char::from(byte) } else { '_' }).collect()
 }
+
+/// What the paths of the files in `folder` start with, including the slash.
+pub fn folder_prefix(folder: &Path) -> Vec<u8> {
+    folder.join("").as_os_str().as_bytes().to_vec()
+}

@@ -110,7 +110,7 @@ impl Command {
 
     /// Replaces this process with the command, so it returns only if the exec fails.
     pub fn exec(&self) -> Error {
-        signals::yield_to_signal();
+        signals::block_if_signalled();
         let Err(error) = self.start(|command| Err::<std::convert::Infallible, _>(command.exec()));
         error
     }
@@ -142,7 +142,7 @@ impl Command {
 
 fn run_child(command: &mut process::Command, batch: &Batch) -> io::Result<ExitStatus> {
     let status = batch.run(command);
-    signals::yield_to_signal();
+    signals::block_if_signalled();
     status
 }
 

@@ -73,7 +73,7 @@ fn shut_down(program: &'static str, signal: i32) {
 
 /// Blocks forever if a signal has arrived, leaving the signal thread to end the program. Any error at that
 /// point was caused by the signal, and is not worth reporting.
-pub fn yield_to_signal() {
+pub fn block_if_signalled() {
     while IS_SIGNALLED.load(Ordering::SeqCst) {
         thread::park();
     }

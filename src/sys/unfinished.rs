@@ -24,15 +24,15 @@ impl Unfinished {
     pub fn new(path: &Path) -> Result<Unfinished> {
         // Linkers differ in whether they replace a symbolic link or write through it.
         let behind = output::regular_file_for(path).ok().flatten().unwrap_or_else(|| path.to_owned());
-        let original = changes::allow_output(path).then(|| set_aside(&behind)).transpose()?;
-        let names = [path.to_owned(), behind].map(|name| (stamp_of_name(&name), name));
+        let original = changes::allow_output(path).then(|| back_up_input(&behind)).transpose()?;
+        let names = [path.to_owned(), behind].map(|name| (symlink_stamp(&name), name));
         // Allow a second of slack, since file times come from a coarser clock.
         let start = SystemTime::now() - Duration::from_secs(1);
         let (original, aside) = original.unzip();
         let written = Guard::new(move || {
             for (_, name) in names
                 .iter()
-                .filter(|(before, name)| stamp_of_name(name).is_some_and(|now| Some(now) != *before))
+                .filter(|(before, name)| symlink_stamp(name).is_some_and(|now| Some(now) != *before))
             {
                 let _ = fs::remove_file(name);
             }
@@ -49,13 +49,13 @@ impl Unfinished {
 }
 
 /// The stamp of `path` without following a symlink.
-fn stamp_of_name(path: &Path) -> Option<Stamp> {
+fn symlink_stamp(path: &Path) -> Option<Stamp> {
     Stamp::of(&path.symlink_metadata().ok()?)
 }
 
 /// Backs up an output that is also an input. The original is kept under a temporary hard link, and `path`
 /// becomes a copy, since the linker may overwrite it in place.
-fn set_aside(path: &Path) -> Result<(PathBuf, Guard)> {
+fn back_up_input(path: &Path) -> Result<(PathBuf, Guard)> {
     let ((), original, guard) =
         Guard::temporary(folder_of(path), TEMPORARY_PREFIX, |name| fs::hard_link(path, name)).with_context(
             || format!("cannot set {} aside, which is both an input and the output", printable_path(path)),

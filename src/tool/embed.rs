@@ -82,7 +82,7 @@ fn packages(arguments: &Arguments) -> Result<Vec<(String, Rope)>> {
     let mut specs: Vec<ImageSpec> =
         arguments.images.iter().map(|text| ImageSpec::parse(text)).collect::<Result<_>>()?;
     for text in &arguments.offload_objects {
-        match early_form(text) {
+        match parse_legacy_spec(text) {
             Some(spec) => specs.push(spec),
             None => paths.push(Path::new(text)),
         }
@@ -105,7 +105,7 @@ fn packages(arguments: &Arguments) -> Result<Vec<(String, Rope)>> {
 }
 
 /// Parses clang's old `FILE,TRIPLE.ARCH` form, which predates packages and was used only for OpenMP.
-fn early_form(text: &OsStr) -> Option<ImageSpec> {
+fn parse_legacy_spec(text: &OsStr) -> Option<ImageSpec> {
     let (path, target) = text.as_bytes().rsplit_once_str(",").filter(|_| !Path::new(text).exists())?;
     let (triple, arch) = target.rsplit_once_str(".").unwrap_or((target, b""));
     Family::of(triple.to_str().ok()?)?;

@@ -57,7 +57,7 @@ impl Program {
 
     pub fn main(self) -> ExitCode {
         let result = self.run();
-        signals::yield_to_signal();
+        signals::block_if_signalled();
         ExitCode::from(result.unwrap_or_else(|error| self.fail(error)))
     }
 

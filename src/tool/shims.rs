@@ -58,9 +58,9 @@ fn installation() -> Result<PathBuf> {
     };
     let started = env::args_os().next().and_then(|name| which::which(name).ok());
     // A path with `..` in it would work only as long as the current working directory exists.
-    let is_lasting =
+    let is_cwd_independent =
         |path: &PathBuf| path.is_absolute() && !path.components().any(|part| part == Component::ParentDir);
-    let reached = started.filter(is_lasting).map(|path| folder_of(&path).components().collect());
+    let reached = started.filter(is_cwd_independent).map(|path| folder_of(&path).components().collect());
     Ok(reached.filter(is_complete).unwrap_or_else(|| real.to_owned()))
 }
 

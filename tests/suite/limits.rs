@@ -48,14 +48,16 @@ fn tables_whose_rows_all_name_the_same_bytes_cost_little() {
         let names = words(&[3 << 32, 0, 0, 64, size, 0, 1, 0]);
         [header, contents.to_vec(), vec![0; 64], names, words(&row).repeat(ROWS as usize - 2)].concat()
     };
-    sandbox.write("names.o", elf(&text, [1 << 32, 0, 0, 0, 0, 0, 1, 0]));
-    sandbox.script("capped", &["fatlink", "ls", "names.o"]).exits(0);
+    sandbox.write("plain-names.o", elf(&text, [1 << 32, 0, 0, 0, 0, 0, 1, 0]));
+    let outcome = sandbox.script("capped", &["fatlink", "ls", "plain-names.o"]).exits(0);
+    assert_eq!(outcome.stderr, "fatlink: no device code found");
     // A whole name is read only if its start shows that the section holds device code.
     let bundle_name = [&b"__CLANG_OFFLOAD_BUNDLE__"[..], &text].concat();
     sandbox.write("names.o", elf(&bundle_name, [1 << 32, 0, 0, 0, 0, 0, 1, 0]));
     for command in [&["fatlink", "ls", "names.o"][..], &["fatlink-ld", "names.o"]] {
-        refuses(&sandbox, command, &["names.o: the section names overlap"]);
+        refuses(&sandbox, command, &["names.o: section 0 holds device code", "the limit is 4096"]);
     }
+    refuses(&sandbox, &["fatlink", "ls", "--hidden", "plain-names.o"], &["the section names overlap"]);
     sandbox.write("sections.o", elf(&vec![0; TEXT as usize], [0x6FFF_4C0B << 32, 0, 0, 64, TEXT, 0, 1, 0]));
     for command in [&["fatlink", "ls"][..], &["fatlink-embed", "--remove"], &["fatlink-ld"]] {
         refuses(&sandbox, &[command, &["sections.o"]].concat(), &["sections.o: ", "the sections overlap"]);

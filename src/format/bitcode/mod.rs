@@ -1,5 +1,6 @@
 //! LLVM bitcode, read only as far as its producer, symbol table and embedded packages.
 
+mod globals;
 mod module;
 mod stream;
 
@@ -9,8 +10,10 @@ use zerocopy::{FromBytes, Immutable, Unaligned};
 
 use super::budget::Budget;
 use super::fields::Fields;
+use super::linkage::{State, Symbol};
 use super::magic;
 use crate::target::Release;
+use globals::{Global, Linkage};
 pub use module::Module;
 use stream::Subblock;
 
@@ -69,35 +72,12 @@ const FLAG_UNDEFINED: u32 = 1 << 3;
 const FLAG_WEAK: u32 = 1 << 4;
 const FLAG_COMMON: u32 = 1 << 5;
 const FLAG_GLOBAL: u32 = 1 << 10;
+/// Internal to LLVM, as an intrinsic is.
 const FLAG_FORMAT_SPECIFIC: u32 = 1 << 11;
+const FLAG_FUNCTION: u32 = 1 << 13;
 
 pub struct Bitcode<'a> {
     blocks: Vec<Subblock<'a>>,
-}
-
-/// A row of the symbol table that compilers write for linkers.
-pub struct Symbol<'a> {
-    pub name: &'a [u8],
-    flags: u32,
-}
-
-impl Symbol<'_> {
-    pub fn is_undefined(&self) -> bool {
-        self.flags & FLAG_UNDEFINED != 0
-    }
-
-    pub fn is_weak(&self) -> bool {
-        self.flags & FLAG_WEAK != 0
-    }
-
-    pub fn is_common(&self) -> bool {
-        self.flags & FLAG_COMMON != 0
-    }
-
-    /// Whether the symbol is global and not internal to LLVM, as an intrinsic is.
-    pub fn is_linkable(&self) -> bool {
-        self.flags & FLAG_GLOBAL != 0 && self.flags & FLAG_FORMAT_SPECIFIC == 0
-    }
 }
 
 impl<'a> Bitcode<'a> {
@@ -135,24 +115,61 @@ impl<'a> Bitcode<'a> {
         modules.try_fold(false, |found, block| Ok(found || module::has_debug_info(block)?))
     }
 
-    pub fn symbols(&self) -> Result<Vec<Symbol<'a>>> {
-        let (Some(table), Some(strings)) =
-            (self.first_record(SYMBOL_TABLE_BLOCK)?, self.first_record(STRING_TABLE_BLOCK)?)
-        else {
-            anyhow::bail!(
-                "the bitcode has no symbol table; clang writes one, as does llvm-as given a data layout"
-            );
-        };
-        let (table, strings) = (Fields(table.blob()), strings.blob());
-        let mut budget = Budget::for_text(strings, "the symbol names");
-        let Span { offset, size } = table.record::<SymbolTableHeader>(0, "symbol table header")?.symbols;
-        let rows: &[SymbolRow] =
-            table.records(offset.get().into(), size.get().into(), "bitcode symbol table")?;
-        rows.iter()
-            .map(|row| {
-                let name = budget.spend(row.name.bytes_in(strings, "symbol name")?)?;
-                Ok(Symbol { name, flags: row.flags.get() })
-            })
-            .collect()
+    fn strings(&self) -> Result<&'a [u8]> {
+        Ok(self.first_record(STRING_TABLE_BLOCK)?.context("the bitcode has no string table")?.blob())
     }
+
+    /// The functions, variables and aliases of all modules, including private ones.
+    pub fn globals(&self) -> Result<Vec<Global<'a>>> {
+        let strings = self.strings()?;
+        let mut all: Vec<Global> = Vec::new();
+        for module in self.blocks.iter().filter(|block| block.id == MODULE_BLOCK) {
+            all.extend(globals::read(module, strings).context(DAMAGED)?);
+        }
+        let mut budget = Budget::for_text(strings, "the symbol names");
+        all.iter().try_for_each(|global| budget.spend(global.name).map(drop))?;
+        Ok(all)
+    }
+
+    /// The global symbols, from the table that compilers write for linkers. Like LLVM, this falls back on
+    /// the module's own records if there is no such table.
+    pub fn symbols(&self) -> Result<Vec<Symbol<'a>>> {
+        let Some(table) = self.first_record(SYMBOL_TABLE_BLOCK)? else {
+            return Ok(self.globals()?.iter().filter_map(symbol_of).collect());
+        };
+        let strings = self.strings()?;
+        let mut budget = Budget::for_text(strings, "the symbol names");
+        let mut symbols: Vec<Symbol> = Vec::new();
+        let table = Fields(table.blob());
+        let Span { offset, size } = table.record::<SymbolTableHeader>(0, "symbol table header")?.symbols;
+        for row in
+            table.records::<SymbolRow>(offset.get().into(), size.get().into(), "bitcode symbol table")?
+        {
+            let has = |flag: u32| row.flags.get() & flag != 0;
+            if has(FLAG_GLOBAL) && !has(FLAG_FORMAT_SPECIFIC) {
+                symbols.push(Symbol {
+                    name: budget.spend(row.name.bytes_in(strings, "symbol name")?)?,
+                    state: State::new(has(FLAG_UNDEFINED), has(FLAG_WEAK), has(FLAG_COMMON)),
+                    is_function: has(FLAG_FUNCTION),
+                    is_comdat: row.comdat_index.get() != u32::MAX,
+                });
+            }
+        }
+        Ok(symbols)
+    }
+}
+
+fn symbol_of<'a>(global: &Global<'a>) -> Option<Symbol<'a>> {
+    let Global { name, linkage, is_function, is_declaration } = *global;
+    let state = match linkage {
+        _ if name.starts_with(b"llvm.") => return None,
+        Linkage::Local | Linkage::Appending => return None,
+        Linkage::ExternWeak => State::WeakUndefined,
+        Linkage::AvailableExternally => State::Undefined,
+        _ if is_declaration => State::Undefined,
+        Linkage::Common => State::Common,
+        Linkage::Weak { .. } => State::WeakDefined,
+        Linkage::External => State::Defined,
+    };
+    Some(Symbol { name, state, is_function, is_comdat: linkage == Linkage::Weak { is_odr: true } })
 }

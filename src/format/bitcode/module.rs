@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 
+use super::globals::{ALIAS, FUNCTION, IFUNC, VARIABLE};
 use super::stream::{Block, BlockInfo, Item, Subblock};
 use crate::format::budget::Budget;
 use crate::format::package;
@@ -11,10 +12,6 @@ use crate::format::package;
 const CONSTANTS_BLOCK: u64 = 11;
 
 const SECTION_NAME: u64 = 5;
-const VARIABLE: u64 = 7;
-const FUNCTION: u64 = 8;
-const ALIAS: u64 = 14;
-const IFUNC: u64 = 15;
 
 const SET_TYPE: u64 = 1;
 const STRING: u64 = 8;

@@ -67,6 +67,7 @@ pub struct SymbolTable<'a> {
     endian: Endianness,
     rows: Table<'a, Sym32<Endianness>, Sym64<Endianness>>,
     names: Fields<'a>,
+    sections: Table<'a, elf::SectionHeader32<Endianness>, elf::SectionHeader64<Endianness>>,
     /// `SHT_SYMTAB_SHNDX`: the section indices that are too large for a symbol's own field.
     extended_indices: &'a [U32<Endianness>],
     /// `SHT_GNU_VERSYM`, which only the dynamic table has.
@@ -89,6 +90,7 @@ impl<'a> SymbolTable<'a> {
             endian: headers.encoding.endian,
             rows: Table::new(&[], headers.encoding)?,
             names: Fields(&[]),
+            sections: headers.sections,
             extended_indices: &[],
             versions: &[],
         };
@@ -150,6 +152,12 @@ impl<'a> SymbolTable<'a> {
             Some(at) if rest[at..].starts_with(b"@@") => Ok(&budget.spend(self.name(symbol)?)?[..at]),
             _ => budget.spend(self.name(symbol)?),
         }
+    }
+
+    /// Whether the symbol's section is in a section group.
+    pub fn is_in_group(&self, symbol: &Symbol) -> bool {
+        let Place::Section(index) = symbol.place else { return false };
+        self.sections.get(index).is_some_and(|section: Section| section.flags.0 & elf::SHF_GROUP.0 != 0)
     }
 
     /// Whether this is `name@VERSION` in a shared library, as opposed to the default `name@@VERSION`.

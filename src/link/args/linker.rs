@@ -67,7 +67,7 @@ pub struct LinkLine {
     pub wraps: Vec<Vec<u8>>,
     pub dependency_file: Option<PathBuf>,
     /// The linker will print its version or help, and link nothing.
-    pub only_informs: bool,
+    pub prints_info_only: bool,
 }
 
 impl LinkLine {
@@ -118,7 +118,7 @@ impl LinkLine {
             b"fatal-warnings" => self.fatal_warnings = true,
             b"no-fatal-warnings" => self.fatal_warnings = false,
             b"nostdlib" => self.no_default_dirs = true,
-            b"version" | b"help" | b"target-help" => self.only_informs = true,
+            b"version" | b"help" | b"target-help" => self.prints_info_only = true,
             _ => {}
         }
     }

@@ -7,10 +7,10 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::link::DeviceLink;
+use super::common::DeviceLink;
 use crate::format::response;
 use crate::jobs::Given;
-use crate::link::planner::Planner;
+use crate::link::plan_builder::PlanBuilder;
 use crate::sys::path::os_string;
 use crate::sys::process::Command;
 use crate::target::Release;
@@ -27,11 +27,11 @@ impl ClangLink {
     /// `arch_option` goes in front of the architecture, as in `-mcpu=`.
     pub fn new(
         link: &DeviceLink,
-        planner: &mut Planner,
+        builder: &mut PlanBuilder,
         output: &Path,
         arch_option: &str,
     ) -> Result<ClangLink> {
-        let (clang, target) = (planner.tools.clang()?, link.target());
+        let (clang, target) = (builder.tools.clang()?, link.target());
         let mut command = Command { is_driver: true, ..Command::new(&clang.path) };
         command.arg("--no-default-config").joined("--target=", &target.triple).arg("-o").arg(output);
         // Reports that the user asked for, such as optimization records, must outlive the scratch folder.
@@ -55,7 +55,7 @@ impl ClangLink {
     }
 
     /// Adds the options for LLVM, and then the link's objects.
-    pub fn add_objects(&mut self, link: &mut DeviceLink, planner: &mut Planner) {
+    pub fn add_objects(&mut self, link: &mut DeviceLink, builder: &mut PlanBuilder) {
         if link.has_bitcode {
             // Later releases work out the target's features from the options that the driver passes.
             let features = if self.is_old { recorded_features(link) } else { BTreeSet::new() };
@@ -69,7 +69,7 @@ impl ClangLink {
             return;
         }
         // For a long line clang would write a response file in a syntax that its nvlink wrapper misreads.
-        let path = link.file(planner, None, "rsp");
+        let path = link.file(builder, None, "rsp");
         let text = response::join(link.objects.iter().map(|path| path.as_os_str().as_bytes()));
         self.command.joined("--for-linker=@", &path);
         link.job.inputs.push(Given { path, data: text.into(), source: None, is_whole_file: false }.into());

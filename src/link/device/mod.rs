@@ -1,13 +1,13 @@
 //! Turns each GPU's group of images into jobs.
 //!
-//! A kind of processor is one file here, with a `plan` function that is called from [`plan`] below. `link`
-//! has what those files share, `clang` the parts of a link through clang, and `identity` their cache keys.
+//! A kind of processor is one file here, with a `plan` function that is called from [`plan`] below. `common`
+//! has what those files share, `clang` the parts of a link through clang, and `cache_key` the keys of their commands.
 
 mod amdgpu;
+mod cache_key;
 mod clang;
+mod common;
 mod cpu;
-mod identity;
-mod link;
 pub mod nvptx;
 
 use std::collections::BTreeSet;
@@ -20,21 +20,21 @@ use anyhow::{Result, bail};
 use super::args::linker::{Item, LinkLine};
 use super::args::request::Request;
 use super::args::search::SearchPath;
-use super::planner::Planner;
+use super::plan_builder::PlanBuilder;
 use super::selection::Selection;
 use crate::target::Family;
-pub use identity::Identifier;
-pub use link::{LinkedImage, check_whole};
+pub use cache_key::Identifier;
+pub use common::{LinkedImage, check_not_truncated};
 
-/// Adds the device links to the planner's graph, and returns what each will make.
-pub fn plan<'a>(planner: &mut Planner<'a>) -> Result<Vec<LinkedImage<'a>>> {
-    let nvptx = nvptx::Linker::new(planner)?;
+/// Adds the device links to the builder's graph, and returns what each will make.
+pub fn plan<'a>(builder: &mut PlanBuilder<'a>) -> Result<Vec<LinkedImage<'a>>> {
+    let nvptx = nvptx::Linker::new(builder)?;
     let mut images: Vec<LinkedImage> = Vec::new();
-    for group in &planner.selection.groups {
+    for group in &builder.selection.groups {
         images.push(match group.target.family() {
-            Some(Family::Nvidia) => nvptx.plan(planner, group)?,
-            Some(Family::Amd) => amdgpu::plan(planner, group)?,
-            Some(Family::Cpu) => cpu::plan(planner, group)?,
+            Some(Family::Nvidia) => nvptx.plan(builder, group)?,
+            Some(Family::Amd) => amdgpu::plan(builder, group)?,
+            Some(Family::Cpu) => cpu::plan(builder, group)?,
             Some(Family::Spirv) | None => bail!("cannot link device code for {}", group.target),
         });
     }

@@ -8,15 +8,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::clang::ClangLink;
-use super::link::{DeviceLink, LinkedImage, check_whole, given};
-use crate::bytes::{Bytes, Rope};
+use super::common::{DeviceLink, LinkedImage, check_not_truncated, given};
+use crate::bytes::Rope;
 use crate::format::bitcode::Bitcode;
 use crate::format::fatbin::{self, Codec, Compression};
 use crate::format::{Format, cubin};
 use crate::input::image::DeviceImage;
 use crate::jobs::{Caching, Function, Given, Input, Job};
 use crate::link::nvcc::{self, NvlinkOptions};
-use crate::link::planner::{NEWEST_TESTED_CUDA, Planner};
+use crate::link::plan_builder::{NEWEST_TESTED_CUDA, PlanBuilder};
 use crate::link::selection::{Group, Member};
 use crate::origin::printable_path;
 use crate::sys::process::Command;
@@ -46,12 +46,12 @@ struct KeptPtx {
 }
 
 impl Linker {
-    pub fn new(planner: &mut Planner) -> Result<Linker> {
-        Ok(Linker { kept_ptx: choose_ptx(planner)?, nvcc: NvlinkOptions::default() })
+    pub fn new(builder: &mut PlanBuilder) -> Result<Linker> {
+        Ok(Linker { kept_ptx: choose_ptx(builder)?, nvcc: NvlinkOptions::default() })
     }
 
-    pub fn plan<'a>(&self, planner: &mut Planner<'a>, group: &'a Group<'a>) -> Result<LinkedImage<'a>> {
-        let mut link = DeviceLink::new(planner, group)?;
+    pub fn plan<'a>(&self, builder: &mut PlanBuilder<'a>, group: &'a Group<'a>) -> Result<LinkedImage<'a>> {
+        let mut link = DeviceLink::new(builder, group)?;
         let sm = sm_of(group)?;
         if let Some(option) = link.redirections()?.first() {
             bail!(
@@ -61,11 +61,11 @@ impl Linker {
             );
         }
         let is_direct = nvlink_suffices(&link);
-        let mut assembled: Vec<Bytes> = Vec::new();
         for member in &group.members {
-            if is_direct && nvcc::is_read_whole(member.source.offload) {
+            if is_direct && nvcc::nvlink_takes_host_object(member.source.offload) {
                 let part = &member.source.object.part;
-                let object = given(link.member_file(planner, member, "o"), part, &part.data);
+                let object = given(link.member_file(builder, member, "o"), part, &part.data);
+                link.sources.push(part.data.clone());
                 link.add_object(Given { is_whole_file: part.origin.members.is_empty(), ..object });
                 continue;
             }
@@ -74,10 +74,9 @@ impl Linker {
                 "{}: nvcc's -dlto code cannot be linked with clang's bitcode, with device libraries, or after ld -r",
                 member.source.origin()
             );
-            let file = link.extract(planner, member, &EXTENSIONS)?;
+            let file = link.extract(builder, member, &EXTENSIONS)?;
             if member.image.is(Format::Ptx) {
-                assembled.push(file.data.clone());
-                let cubin = assemble(&link, planner, member, file)?;
+                let cubin = assemble(&link, builder, member, file)?;
                 link.add_object(cubin);
             } else {
                 link.add_object(file);
@@ -88,28 +87,27 @@ impl Linker {
             self.kept_ptx.as_ref().filter(|ptx| ptx.link == sm && group.kinds.contains(&OffloadKind::Cuda));
         let lto_ptx = ptx.filter(|ptx| matches!(ptx.file, Input::Made(_))).map(|ptx| ptx.file.path());
         match lto_ptx {
-            _ if link.is_finished() => {}
-            None if is_direct => self.add_nvlink(&mut link, planner)?,
-            None => add_clang(&mut link, planner, None)?,
+            _ if link.is_already_linked() => {}
+            None if is_direct => self.add_nvlink(&mut link, builder)?,
+            None => add_clang(&mut link, builder, None)?,
             Some(path) => {
-                add_clang(&mut link, planner, Some(path))?;
-                let cubin = link.file(planner, Some(b"lto"), "cubin");
-                link.job.commands.push(ptxas(&link, planner, path, &cubin)?);
+                add_clang(&mut link, builder, Some(path))?;
+                let cubin = link.file(builder, Some(b"lto"), "cubin");
+                link.job.commands.push(ptxas(&link, builder, path, &cubin)?);
                 link.objects = vec![cubin];
-                self.add_nvlink(&mut link, planner)?;
+                self.add_nvlink(&mut link, builder)?;
             }
         }
-        let mut linked = finish(link, planner, lto_ptx)?;
+        let mut linked = finish(link, builder, lto_ptx)?;
         linked.ptx = ptx.map(|ptx| (ptx.sm, ptx.file.clone()));
-        linked.sources.extend(assembled);
         Ok(linked)
     }
 
-    fn add_nvlink(&self, link: &mut DeviceLink, planner: &mut Planner) -> Result<()> {
-        let mut command = Command::new(planner.tools.cuda_tool("nvlink")?);
+    fn add_nvlink(&self, link: &mut DeviceLink, builder: &mut PlanBuilder) -> Result<()> {
+        let mut command = Command::new(builder.tools.cuda_tool("nvlink")?);
         command.response_option = "--options-file=";
         command.arg("-o").arg(&link.output).args(["-arch", &sm_of(link.group)?.to_string()]);
-        self.nvcc.add_to(&mut command, link.group, planner)?;
+        self.nvcc.add_to(&mut command, link.group, builder)?;
         // With bitcode, clang has had the user's arguments.
         command.args(link.linker_args().into_iter().filter(|_| !link.has_bitcode)).args(&link.objects);
         link.job.commands.push(command);
@@ -132,8 +130,8 @@ fn nvlink_suffices(link: &DeviceLink) -> bool {
     !link.has_bitcode && !link.linker_args().iter().any(needs_clang)
 }
 
-fn ptxas(link: &DeviceLink, planner: &mut Planner, ptx: &Path, cubin: &Path) -> Result<Command> {
-    let mut command = Command::new(planner.tools.cuda_tool("ptxas")?);
+fn ptxas(link: &DeviceLink, builder: &mut PlanBuilder, ptx: &Path, cubin: &Path) -> Result<Command> {
+    let mut command = Command::new(builder.tools.cuda_tool("ptxas")?);
     command.args(["-c", "-arch", &sm_of(link.group)?.to_string(), "-o"]).args([cubin, ptx]);
     command
         .args(link.compiler_args().windows(2).filter(|pair| pair[0] == "-Xcuda-ptxas").map(|pair| pair[1]));
@@ -141,30 +139,35 @@ fn ptxas(link: &DeviceLink, planner: &mut Planner, ptx: &Path, cubin: &Path) -> 
 }
 
 /// Adds a job that turns a member's PTX into a cubin, and returns the cubin.
-fn assemble<'a>(link: &DeviceLink, planner: &mut Planner<'a>, member: &Member, ptx: Given) -> Result<Input> {
-    let cubin = link.member_file(planner, member, "cubin");
+fn assemble<'a>(
+    link: &DeviceLink,
+    builder: &mut PlanBuilder<'a>,
+    member: &Member,
+    ptx: Given,
+) -> Result<Input> {
+    let cubin = link.member_file(builder, member, "cubin");
     let mut job = Job::new(link.job.subject.clone(), link.job.title.clone());
-    job.commands.push(ptxas(link, planner, &ptx.path, &cubin)?);
+    job.commands.push(ptxas(link, builder, &ptx.path, &cubin)?);
     job.inputs.push(ptx.into());
     job.outputs.push(cubin.clone());
-    job.check = Some(check_whole);
-    planner.graph.add(job);
+    job.check = Some(check_not_truncated);
+    builder.graph.add(job);
     Ok(Input::Made(cubin))
 }
 
 /// With `ptx`, LTO stops there instead of making the image.
-fn add_clang(link: &mut DeviceLink, planner: &mut Planner, ptx: Option<&Path>) -> Result<()> {
-    let mut clang = ClangLink::new(link, planner, ptx.unwrap_or(&link.output), "-march=")?;
+fn add_clang(link: &mut DeviceLink, builder: &mut PlanBuilder, ptx: Option<&Path>) -> Result<()> {
+    let mut clang = ClangLink::new(link, builder, ptx.unwrap_or(&link.output), "-march=")?;
     // The nvlink wrapper of release 19 does LTO unasked. If asked, it takes the plugin for an input.
     clang.command.args((link.has_bitcode && !clang.is_old).then_some("-flto"));
     // Some releases heed `--cuda-path` and others only `PATH`, so both must name the same toolkit.
-    planner.tools.cuda_tool("nvlink")?;
-    let toolkit = planner.tools.toolkit()?;
+    builder.tools.cuda_tool("nvlink")?;
+    let toolkit = builder.tools.toolkit()?;
     clang.command.joined("--cuda-path=", &toolkit.root).arg("-Wno-unknown-cuda-version");
     clang.command.path_prefix = Some(toolkit.bin());
     // ptxas refuses to optimize code with full debug information, so it has to be told.
     clang.command.args(has_debug_bitcode(link.group)?.then_some("-Wl,-g"));
-    clang.add_objects(link, planner);
+    clang.add_objects(link, builder);
     let mut command = clang.finish(link);
     command.args(ptx.map(|_| "-Wl,--lto-emit-asm"));
     link.job.commands.push(command);
@@ -174,7 +177,7 @@ fn add_clang(link: &mut DeviceLink, planner: &mut Planner, ptx: Option<&Path>) -
 fn has_debug_bitcode(group: &Group) -> Result<bool> {
     for image in group.images().filter(|image| image.is(Format::Bitcode)) {
         let has_debug_info = Bitcode::parse(image.data()?).and_then(|bitcode| bitcode.has_debug_info());
-        if has_debug_info.with_context(|| format!("{}: the image for {}", image.origin(), image.target))? {
+        if has_debug_info.with_context(|| image.description())? {
             return Ok(true);
         }
     }
@@ -185,28 +188,30 @@ fn has_debug_bitcode(group: &Group) -> Result<bool> {
 /// only if it is needed.
 fn finish<'a>(
     mut link: DeviceLink<'a>,
-    planner: &mut Planner<'a>,
+    builder: &mut PlanBuilder<'a>,
     lto_ptx: Option<&Path>,
 ) -> Result<LinkedImage<'a>> {
     let group = link.group;
-    let entry = match group.kinds.contains(&OffloadKind::Cuda) && !uses_fatbinary(planner)? {
-        true => Some((sm_of(group)?, Compression { is_debug: is_debug(group), ..compression(planner)? })),
+    let entry = match group.kinds.contains(&OffloadKind::Cuda) && !uses_fatbinary(builder)? {
+        true => Some((sm_of(group)?, Compression { is_debug: is_debug(group), ..compression(builder)? })),
         false => None,
     };
-    let entry_path = entry.map(|_| link.file(planner, None, "entry"));
+    let entry_path = entry.map(|_| link.file(builder, None, "entry"));
     let image = (entry.is_none() || group.kinds.len() > 1).then(|| link.image());
-    let makes_image = image.is_some() && !link.is_finished();
-    let sources = link.sources();
+    let makes_image = image.is_some() && !link.is_already_linked();
+    let sources = std::mem::take(&mut link.sources);
+    link.job.byproducts.push(link.output.clone());
 
-    let (is_finished, path, lto_ptx) = (link.is_finished(), link.output.clone(), lto_ptx.map(Path::to_owned));
+    let (is_already_linked, path, lto_ptx) =
+        (link.is_already_linked(), link.output.clone(), lto_ptx.map(Path::to_owned));
     link.job.outputs.extend(
         entry_path.clone().into_iter().chain(makes_image.then(|| path.clone())).chain(lto_ptx.clone()),
     );
     let was_linked_by_clang = link.job.commands.last().is_some_and(|command| command.is_driver);
     let compute = move |inputs: &[Rope], _: &mut Vec<u8>| {
-        let mut image = if is_finished { inputs[0].to_bytes() } else { file::read(&path)? };
-        if !is_finished {
-            check_whole(&image, &path)?;
+        let mut image = if is_already_linked { inputs[0].to_bytes() } else { file::read(&path)? };
+        if !is_already_linked {
+            check_not_truncated(&image, &path)?;
         }
         if was_linked_by_clang && Format::of(&image) == Format::Cubin {
             image = cubin::without_random_names(&image)?.into();
@@ -221,28 +226,28 @@ fn finish<'a>(
     link.job.function =
         Some(Function { name: "compress", parameters: format!("{entry:?}"), compute: Box::new(compute) });
     if link.job.outputs.is_empty() {
-        link.job.caching = Caching::Needless;
+        link.job.caching = Caching::NotWorthwhile;
     }
-    planner.graph.add(link.job);
+    builder.graph.add(link.job);
     Ok(LinkedImage { group, image, fatbin_entry: entry_path.map(Input::Made), ptx: None, sources })
 }
 
 /// Whether NVIDIA's `fatbinary` writes the fat binary, instead of fatlink.
-pub fn uses_fatbinary(planner: &mut Planner) -> Result<bool> {
-    let options = &planner.request.options;
+pub fn uses_fatbinary(builder: &mut PlanBuilder) -> Result<bool> {
+    let options = &builder.request.options;
     Ok(options.use_fatbinary
         || !options.fatbinary_args.is_empty()
-        || planner.tools.cuda_major()? > NEWEST_TESTED_CUDA)
+        || builder.tools.cuda_major()? > NEWEST_TESTED_CUDA)
 }
 
 pub fn is_debug(group: &Group) -> bool {
     group.images().any(DeviceImage::is_debug)
 }
 
-pub fn compression(planner: &mut Planner) -> Result<Compression> {
-    let options = &planner.request.options;
+pub fn compression(builder: &mut PlanBuilder) -> Result<Compression> {
+    let options = &builder.request.options;
     if !options.compress {
-        return Ok(Compression::toolkit_default(planner.tools.cuda_major()?));
+        return Ok(Compression::toolkit_default(builder.tools.cuda_major()?));
     }
     let codec = Codec::Zstd { level: options.compression_level.unwrap_or(DEFAULT_LEVEL) };
     Ok(Compression { codec, above_size: 0, is_debug: false })
@@ -250,15 +255,15 @@ pub fn compression(planner: &mut Planner) -> Result<Compression> {
 
 /// Decides whether the fat binary also holds PTX. The driver compiles PTX but does not link it, so only the
 /// PTX of the whole program will do.
-fn choose_ptx(planner: &mut Planner) -> Result<Option<KeptPtx>> {
+fn choose_ptx(builder: &mut PlanBuilder) -> Result<Option<KeptPtx>> {
     // The best PTX is for the latest architecture that is not tied to one GPU or family.
     let preference = |sm: Sm| (sm.variant == SmVariant::Plain, sm.number);
     let cuda_groups =
-        planner.selection.groups.iter().filter(|group| group.kinds.contains(&OffloadKind::Cuda));
+        builder.selection.groups.iter().filter(|group| group.kinds.contains(&OffloadKind::Cuda));
     let groups: Vec<(Sm, &Group)> =
         cuda_groups.filter_map(|group| Some((Sm::parse(&group.target.arch)?, group))).collect();
     let Some(&(link, latest)) = groups.iter().max_by_key(|(sm, _)| preference(*sm)) else { return Ok(None) };
-    let mut path = || -> PathBuf { planner.names.file(&[b"cuda"], "ptx") };
+    let mut path = || -> PathBuf { builder.names.file(&[b"cuda"], "ptx") };
 
     let source = latest.members[0].source;
     let is_one_object =
@@ -274,13 +279,13 @@ fn choose_ptx(planner: &mut Planner) -> Result<Option<KeptPtx>> {
             file: given(path(), &source.object.part, image.data()?).into(),
         }));
     }
-    if !planner.request.options.embed_ptx {
+    if !builder.request.options.embed_ptx {
         return Ok(None);
     }
     let Some(machine_code) = latest.images().find(|image| !image.is(Format::Bitcode)) else {
         return Ok(Some(KeptPtx { link, sm: link, file: Input::Made(path()) }));
     };
-    planner.warnings.push(format!(
+    builder.warnings.push(format!(
         "--embed-ptx has no effect, since {} holds no bitcode for {link}; compile with -foffload-lto",
         machine_code.origin()
     ));

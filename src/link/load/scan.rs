@@ -48,9 +48,11 @@ fn read_offload(object: &Object) -> Result<Offload> {
         }
         Carrier::Other => {}
     }
-    offload.images = image::images_in(&carrier.into_holders(&object.part, Scope::LinkInputs)?)?;
+    // Code that is linked already need not be readable.
+    let scope = if offload.supplied_hooks.is_empty() { Scope::LinkInputs } else { Scope::Packages };
+    offload.images = image::images_in(&carrier.into_holders(&object.part, scope)?)?;
     offload.images.retain(|image| match image.producer {
-        Producer::Clang => true,
+        Producer::Clang => image.is_relocatable,
         // Without an undefined hook, the object's device link has been done.
         Producer::OldClang => !offload.hooks.is_empty(),
         Producer::Nvcc { .. } => !offload.hooks.is_empty() && nvcc::is_linkable(image),

@@ -9,8 +9,8 @@ mod nvlink;
 mod registration;
 
 pub use modules::{
-    closest_of_each_module, hides_symbols, is_fallback_ptx, is_linkable, is_lto_ir, is_read_whole,
-    module_count, needs_host_code, symbols_of, take_undecidable,
+    closest_of_each_module, hides_symbols, is_fallback_ptx, is_linkable, is_lto_ir, module_count,
+    needs_host_code, nvlink_takes_host_object, symbols_of, take_members_with_unknown_symbols,
 };
 pub use nvlink::NvlinkOptions;
 pub use registration::refuse_duplicate_modules;

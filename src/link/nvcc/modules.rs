@@ -34,7 +34,10 @@ pub fn needs_host_code(image: &DeviceImage) -> bool {
 /// Takes out of `spare` the archive members that may be needed without our being able to tell: those whose
 /// symbols cannot be read and, if the same is true of one of `linked`, all of nvcc's. nvcc itself gives
 /// nvlink every member.
-pub fn take_undecidable<'a>(spare: &mut Vec<Member<'a>>, linked: &[Member]) -> Vec<Member<'a>> {
+pub fn take_members_with_unknown_symbols<'a>(
+    spare: &mut Vec<Member<'a>>,
+    linked: &[Member],
+) -> Vec<Member<'a>> {
     let needs_are_hidden = linked.iter().any(hides_symbols);
     let is_undecidable = |member: &mut Member| {
         hides_symbols(member) || (needs_are_hidden && module_of(member.image).is_some())
@@ -82,6 +85,6 @@ pub fn symbols_of<'a>(member: &Member<'a>) -> Result<&'a [Symbol<'a>]> {
 
 /// Whether nvlink gets the object itself, from which it also learns which kernels the host names.
 /// If an object has several modules, nvlink would read only the first.
-pub fn is_read_whole(offload: &Offload) -> bool {
+pub fn nvlink_takes_host_object(offload: &Offload) -> bool {
     offload.images.iter().all(|image| module_of(image) == Some(0))
 }

@@ -5,8 +5,8 @@ use std::cell::OnceCell;
 use anyhow::Result;
 
 use super::liveness;
-use super::modules::{is_lto_ir, is_read_whole, module_of};
-use crate::link::planner::Planner;
+use super::modules::{is_lto_ir, module_of, nvlink_takes_host_object};
+use crate::link::plan_builder::PlanBuilder;
 use crate::link::selection::Group;
 use crate::sys::process::Command;
 
@@ -17,22 +17,23 @@ pub struct NvlinkOptions {
 }
 
 impl NvlinkOptions {
-    pub fn add_to(&self, nvlink: &mut Command, group: &Group, planner: &mut Planner) -> Result<()> {
+    pub fn add_to(&self, nvlink: &mut Command, group: &Group, builder: &mut PlanBuilder) -> Result<()> {
         if group.images().any(|image| module_of(image).is_some()) {
-            let cpu = match planner.host.processor {
+            let cpu = match builder.host.processor {
                 "powerpc64le" => "PPC64LE".to_owned(),
                 name => name.to_uppercase(),
             };
             nvlink.joined("-cpu-arch=", cpu);
             // Only an object that nvlink reads whole tells it which kernels the host names.
-            let has_other_code = group.members.iter().any(|member| !is_read_whole(member.source.offload));
-            let decide = || liveness::keeps_all_kernels(&planner.request.line, planner.selection, group);
+            let has_other_code =
+                group.members.iter().any(|member| !nvlink_takes_host_object(member.source.offload));
+            let decide = || liveness::keeps_all_kernels(&builder.request.line, builder.selection, group);
             if has_other_code || *self.keeps_all_kernels.get_or_init(decide) {
                 nvlink.arg("--ignore-host-info");
             }
         }
         if group.images().any(is_lto_ir) {
-            let root = planner.tools.toolkit()?.root;
+            let root = builder.tools.toolkit()?.root;
             nvlink.arg("-dlto").joined("-nvvmpath=", root.join("nvvm"));
             // For LTO nvlink insists on the device runtime, and then drops it if nothing uses it.
             if !group.images().any(|image| image.origin().file.ends_with("libcudadevrt.a")) {

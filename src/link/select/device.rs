@@ -23,13 +23,13 @@ pub fn groups<'a>(
 ) -> Result<Vec<Group<'a>>> {
     let is_taken: FxHashSet<ObjectId> = taken.iter().map(|source| source.id).collect();
     // `Inputs::unread` reports the objects that are too damaged to scan.
-    let left: Vec<Source> = (inputs.objects.iter().enumerate())
+    let unused: Vec<Source> = (inputs.objects.iter().enumerate())
         .filter(|(id, object)| object.may_offload() && !is_taken.contains(id))
         .filter_map(|(id, object)| {
             Some(Source { id, object, offload: object.offload().ok()?, reason: Reason::Named })
         })
         .collect();
-    let cost = |_: &Target| (taken.len() + left.len()) * (16 << 10);
+    let cost = |_: &Target| (taken.len() + unused.len()) * (16 << 10);
     let groups = parallel::map(targets, cost, |target| {
         let mut members: Vec<Member> = Vec::with_capacity(taken.len());
         for source in taken {
@@ -44,7 +44,7 @@ pub fn groups<'a>(
         kinds.sort();
         kinds.dedup();
         let mut group = Group { target: target.clone(), kinds, members, unread: Vec::new() };
-        add_needed_members(&mut group, &left, inputs, host)?;
+        add_needed_members(&mut group, &unused, inputs, host)?;
         Ok(group)
     });
     let mut groups: Vec<Group> = groups.into_iter().collect::<Result<_>>()?;
@@ -89,7 +89,7 @@ fn comes_from_driver(name: &[u8], image: &DeviceImage) -> bool {
 
 /// The archive members that the host does not take, for one GPU.
 #[derive(Default)]
-struct Spare<'a> {
+struct UnusedMembers<'a> {
     /// The first member that defines each symbol.
     definers: FxHashMap<&'a [u8], Member<'a>>,
     /// Members that are linked as soon as a symbol is left undefined, since we cannot see what they define.
@@ -98,11 +98,11 @@ struct Spare<'a> {
     errors: Vec<String>,
 }
 
-impl<'a> Spare<'a> {
-    fn new(left: &[Source<'a>], group: &Group) -> Spare<'a> {
-        let mut spare = Spare::default();
+impl<'a> UnusedMembers<'a> {
+    fn new(unused: &[Source<'a>], group: &Group) -> UnusedMembers<'a> {
+        let mut spare = UnusedMembers::default();
         let mut members: Vec<Member> = Vec::new();
-        for source in left {
+        for source in unused {
             match best_fit::members(source, &group.target) {
                 Ok(found) => members.extend(found),
                 Err(error) => spare.errors.push(format!("{error:#}")),
@@ -111,7 +111,7 @@ impl<'a> Spare<'a> {
         if members.is_empty() {
             return spare;
         }
-        spare.undecidable = nvcc::take_undecidable(&mut members, &group.members);
+        spare.undecidable = nvcc::take_members_with_unknown_symbols(&mut members, &group.members);
         spare.undecidable.iter_mut().for_each(|member| member.source.reason = Reason::DeviceMayNeed);
         for member in members {
             match symbols_of(&member) {
@@ -130,11 +130,11 @@ impl<'a> Spare<'a> {
 /// Adds the members that the host does not need but that define what the device code lacks.
 fn add_needed_members<'a>(
     group: &mut Group<'a>,
-    left: &[Source<'a>],
+    unused: &[Source<'a>],
     inputs: &Inputs,
     host: &Prediction,
 ) -> Result<()> {
-    let Spare { definers, mut undecidable, errors } = Spare::new(left, group);
+    let UnusedMembers { definers, mut undecidable, errors } = UnusedMembers::new(unused, group);
     group.unread = errors;
     if definers.is_empty() && undecidable.is_empty() {
         return Ok(());
@@ -172,7 +172,8 @@ fn add_needed_members<'a>(
         if group.target.family() == Some(Family::Cpu) && host.definition(symbol, id).is_some_and(is_shared) {
             continue;
         }
-        // The member brings the symbol, and overrides the weak definitions of any others that it defines.
+        // Fail if the host and the device would take this symbol, or a weak one that the member overrides,
+        // from different objects.
         let strong = symbols_of(&member)?.iter().filter(|other| other.state == State::Defined);
         for Symbol { name, .. } in strong.filter(|other| other.name == symbol || defined.contains(other.name))
         {

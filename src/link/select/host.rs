@@ -1,6 +1,6 @@
 //! Predicts which archive members the host linker takes, from symbol tables alone.
 //!
-//! The prediction need not be perfect: `check` compares it with the finished link.
+//! The prediction need not be perfect: `verify` compares it with the finished link.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -243,7 +243,7 @@ impl<'a, 'b> Resolver<'a, 'b> {
             Element::Object(id) => self.load(*id, Reason::Named),
             // GNU ld drops an `--as-needed` library that resolves no undefined symbol at its position.
             Element::Shared { id, as_needed: true }
-                if self.flavor == Flavor::Bfd && !self.is_wanted_by_a_file(*id) => {}
+                if self.flavor == Flavor::Bfd && !self.resolves_undefined(*id) => {}
             Element::Shared { id, .. } => self.load(*id, Reason::Named),
             Element::Lazy(members) => self.search(members.clone()),
             Element::Undefined(name) => self.require(vec![Reference::from_line(name)]),
@@ -276,11 +276,11 @@ impl<'a, 'b> Resolver<'a, 'b> {
                 (_, Flavor::Gold) => !is_weak && !from_shared,
                 _ => !from_shared && (!is_weak || !slot.is_referenced_by_object),
             };
-            let is_news = match self.flavor {
+            let is_new_reference = match self.flavor {
                 Flavor::Gold => !from_shared && !slot.is_referenced_by_object,
                 _ => decides,
             };
-            self.new_references += usize::from(is_news);
+            self.new_references += usize::from(is_new_reference);
             slot.is_referenced_by_object |= !from_shared;
             if is_weak {
                 slot.status = if decides { Status::WeakUndefined } else { slot.status };
@@ -303,12 +303,12 @@ impl<'a, 'b> Resolver<'a, 'b> {
         }
     }
 
-    fn is_wanted_by_a_file(&self, id: ObjectId) -> bool {
+    fn resolves_undefined(&self, id: ObjectId) -> bool {
         let mut definitions = self.symbols[id].iter().filter(|symbol| symbol.is_definition());
         definitions.any(|symbol| matches!(self.status(symbol.name), Status::Undefined(Some(_))))
     }
 
-    fn need_for(&self, id: ObjectId) -> Option<Reason<'a>> {
+    fn reason_to_take(&self, id: ObjectId) -> Option<Reason<'a>> {
         self.symbols[id].iter().filter(|symbol| symbol.is_definition()).find_map(|symbol| {
             match self.status(symbol.name) {
                 Status::Undefined(by) => Some(Reason::HostNeeds { symbol: symbol.name, by }),
@@ -337,7 +337,7 @@ impl<'a, 'b> Resolver<'a, 'b> {
             self.candidates.remove(&id);
             self.is_offered[id] = true;
             next = id + 1;
-            if let Some(reason) = self.need_for(id) {
+            if let Some(reason) = self.reason_to_take(id) {
                 self.load(id, reason);
             }
         }

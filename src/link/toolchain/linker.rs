@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use bstr::ByteSlice;
 
 use super::clang::Clang;
-use super::{find_in, folders_in, is_ours, named_program, variable};
+use super::{find_in, folders_in, is_fatlink, named_program, variable};
 use crate::format::script;
 use crate::origin::printable_path;
 use crate::sys::path::os_string;
@@ -36,7 +36,7 @@ impl Linker {
     /// toolchain.
     pub fn find(requested: Option<&Path>, invoked_as: &Path, triples: &[String]) -> Result<Linker> {
         let named = |name: &Path, source: &str| -> Result<Linker> {
-            let path = named_program(name).filter(|path| !is_ours(path));
+            let path = named_program(name).filter(|path| !is_fatlink(path));
             let place = if name.components().count() > 1 { "" } else { " in PATH" };
             Ok(Linker {
                 path: path.with_context(|| {
@@ -44,7 +44,7 @@ impl Linker {
                 })?,
             })
         };
-        if let Some(path) = requested.filter(|path| !is_ours(path)) {
+        if let Some(path) = requested.filter(|path| !is_fatlink(path)) {
             return named(path, "--linker-path");
         }
 

@@ -18,7 +18,7 @@ fn is_executable(path: &Path) -> bool {
 }
 
 /// Whether `path` resolves to this program, or to the linker wrapper of any fatlink installation.
-fn is_ours(path: &Path) -> bool {
+fn is_fatlink(path: &Path) -> bool {
     path.canonicalize()
         .is_ok_and(|real| real.ends_with(WRAPPER_PROGRAM) || env::current_exe().is_ok_and(|us| us == real))
 }
@@ -36,7 +36,7 @@ fn find_in<'a>(folders: impl IntoIterator<Item = &'a PathBuf>, name: impl AsRef<
     folders
         .into_iter()
         .map(|folder| folder.join(name.as_ref()))
-        .find(|path| is_executable(path) && !is_ours(path))
+        .find(|path| is_executable(path) && !is_fatlink(path))
 }
 
 /// A program that the user named: a path, or a bare name to look up in `PATH`.

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
 use tabwriter::TabWriter;
 
-use crate::origin::{Printable, steers_terminal};
+use crate::origin::{Printable, is_terminal_control};
 
 pub const HEADING: Style = Style::new().bold();
 pub const FAINT: Style = Style::new().dimmed();
@@ -55,7 +55,9 @@ struct Escaping;
 
 impl Formatter for Escaping {
     fn write_string_fragment<W: ?Sized + Write>(&mut self, out: &mut W, mut text: &str) -> io::Result<()> {
-        while let Some((at, code)) = text.char_indices().find(|&(_, character)| steers_terminal(character)) {
+        while let Some((at, code)) =
+            text.char_indices().find(|&(_, character)| is_terminal_control(character))
+        {
             write!(out, "{}\\u{:04x}", &text[..at], u32::from(code))?;
             text = &text[at + code.len_utf8()..];
         }

@@ -15,6 +15,7 @@ use super::key::{Key, KeyBuilder};
 use crate::bytes::Rope;
 use crate::sys::children::Batch;
 use crate::sys::parallel::JobLimit;
+use crate::sys::path::folder_prefix;
 use crate::sys::process::Command;
 use crate::sys::{changes, file, report, trace};
 
@@ -74,7 +75,7 @@ impl Attempt<'_, '_> {
     /// Returns the job's outputs.
     pub fn perform(&mut self) -> Result<Vec<File>, Failure> {
         let Attempt { job, settings, .. } = *self;
-        let Some(cache) = settings.cache.as_ref().filter(|_| !matches!(job.caching, Caching::Needless))
+        let Some(cache) = settings.cache.as_ref().filter(|_| !matches!(job.caching, Caching::NotWorthwhile))
         else {
             return self.compute();
         };
@@ -98,14 +99,10 @@ impl Attempt<'_, '_> {
         Ok(outputs)
     }
 
-    fn scratch_prefix(&self) -> Vec<u8> {
-        self.settings.scratch.join("").as_os_str().as_bytes().to_vec()
-    }
-
     /// Inputs count by their contents, whichever job made them.
     fn key(&self) -> Result<Key> {
         let job = self.job;
-        if let Caching::Unsafe(reason) = &job.caching {
+        if let Caching::Impossible(reason) = &job.caching {
             bail!("{reason}");
         }
         let mut key = KeyBuilder::new();
@@ -116,7 +113,7 @@ impl Attempt<'_, '_> {
             key.field(base_name(&file.path));
             match input {
                 Input::Given(text) if text.source.is_none() => {
-                    key.field(text.data.replace(self.scratch_prefix(), ""))
+                    key.field(text.data.replace(folder_prefix(self.settings.scratch), ""))
                 }
                 _ => key.field(file.digest().as_bytes()),
             };
@@ -132,7 +129,7 @@ impl Attempt<'_, '_> {
     /// An entry holds the outputs and then the messages.
     fn restore(&mut self, cache: &Cache, key: &Key) -> Option<Vec<File>> {
         let mut blobs = cache.get(key, self.job.outputs.len() + 1)?;
-        self.log.messages = blobs.pop()?.replace(SCRATCH_MARK, self.scratch_prefix());
+        self.log.messages = blobs.pop()?.replace(SCRATCH_MARK, folder_prefix(self.settings.scratch));
         Some(
             self.job
                 .outputs
@@ -147,7 +144,8 @@ impl Attempt<'_, '_> {
         // The key stands for the inputs as they were when we read them.
         let mut sources = self.job.given_inputs().filter_map(|given| given.source.as_ref());
         sources.try_for_each(|(_, file)| changes::verify_one(file))?;
-        let messages = Rope::from(self.log.messages.replace(self.scratch_prefix(), SCRATCH_MARK));
+        let messages =
+            Rope::from(self.log.messages.replace(folder_prefix(self.settings.scratch), SCRATCH_MARK));
         cache.put(key, outputs.iter().map(|file| file.contents.clone()).chain([messages]).collect())
     }
 

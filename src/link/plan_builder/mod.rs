@@ -14,7 +14,7 @@ use names::Names;
 pub use tools::NEWEST_TESTED_CUDA;
 use tools::Tools;
 
-pub struct Planner<'a> {
+pub struct PlanBuilder<'a> {
     pub request: &'a Request,
     pub selection: &'a Selection<'a>,
     pub host: Host,
@@ -24,11 +24,11 @@ pub struct Planner<'a> {
     pub warnings: Vec<String>,
 }
 
-impl<'a> Planner<'a> {
+impl<'a> PlanBuilder<'a> {
     /// Intermediate files go into `scratch`, unless the user wants them kept.
-    pub fn new(request: &'a Request, selection: &'a Selection<'a>, scratch: &Path) -> Planner<'a> {
+    pub fn new(request: &'a Request, selection: &'a Selection<'a>, scratch: &Path) -> PlanBuilder<'a> {
         let Request { options, line, .. } = request;
-        Planner {
+        PlanBuilder {
             request,
             selection,
             host: request.host.or_else(|| Host::of_machine(selection.inputs.machine?)).unwrap_or(X86_64),

@@ -17,7 +17,7 @@ use crate::link::args::linker::{Item, LinkLine};
 use crate::link::args::search::SearchPath;
 use crate::origin::printable_path;
 use crate::sys::file;
-use crate::sys::path::os_string;
+use crate::sys::path::{folder_prefix, os_string};
 use crate::sys::process::Command;
 
 /// Environment variables that NVIDIA's and LLVM's tools may read.
@@ -47,7 +47,7 @@ pub struct Identifier {
 
 impl Identifier {
     pub fn new(scratch: &Path) -> Identifier {
-        Identifier { scratch: scratch.join("").as_os_str().as_bytes().to_vec(), libraries: Mutex::default() }
+        Identifier { scratch: folder_prefix(scratch), libraries: Mutex::default() }
     }
 
     pub fn identify(&self, command: &Command, key: &mut KeyBuilder) -> Result<()> {

@@ -16,7 +16,7 @@ use crate::input::part::Part;
 use crate::jobs::{Binding, Caching, Given, Input, Job};
 use crate::link::args::request::Request;
 use crate::link::nvcc::symbols_of;
-use crate::link::planner::{Planner, binding_heading};
+use crate::link::plan_builder::{PlanBuilder, binding_heading};
 use crate::link::selection::{Group, Member};
 use crate::origin::printable_path;
 use crate::sys::path::os_string;
@@ -31,7 +31,7 @@ pub struct LinkedImage<'a> {
     pub fatbin_entry: Option<Input>,
     /// The PTX of the whole program, with its architecture, if that is to go into the fat binary.
     pub ptx: Option<(Sm, Input)>,
-    /// The contents of the link's inputs, which identify it.
+    /// The contents of the link's inputs, which are hashed into the section suffix for `-r`.
     pub sources: Vec<Bytes>,
 }
 
@@ -44,19 +44,21 @@ pub struct DeviceLink<'a> {
     /// The files for the linker's command line.
     pub objects: Vec<PathBuf>,
     pub has_bitcode: bool,
+    /// For [`LinkedImage::sources`].
+    pub sources: Vec<Bytes>,
     /// The only member is linked already, so there are no commands.
-    is_finished: bool,
+    is_already_linked: bool,
 }
 
 impl<'a> DeviceLink<'a> {
-    pub fn new(planner: &mut Planner<'a>, group: &'a Group<'a>) -> Result<DeviceLink<'a>> {
+    pub fn new(builder: &mut PlanBuilder<'a>, group: &'a Group<'a>) -> Result<DeviceLink<'a>> {
         let target = &group.target;
         ensure!(
             target.family() == Some(Family::Cpu) || !target.is_generic(),
             "{}: the image for {target} names no GPU; pack it with arch=",
             group.first_origin()
         );
-        let output = planner.names.file(&[label(target)], "img");
+        let output = builder.names.file(&[label(target)], "img");
         let heading = binding_heading("device", &target.triple, target.arch_or_generic());
         let has_bitcode = group.images().any(|image| image.is(Format::Bitcode));
         let mut job = Job::new(target.to_string(), format!("device link for {target}"));
@@ -65,8 +67,17 @@ impl<'a> DeviceLink<'a> {
         if has_bitcode {
             job.advice = Some(Box::new(|printed| undefined_symbols(group, printed).unwrap_or_default()));
         }
-        let request = planner.request;
-        Ok(DeviceLink { request, group, job, output, objects: Vec::new(), has_bitcode, is_finished: false })
+        let request = builder.request;
+        Ok(DeviceLink {
+            request,
+            group,
+            job,
+            output,
+            objects: Vec::new(),
+            sources: Vec::new(),
+            has_bitcode,
+            is_already_linked: false,
+        })
     }
 
     pub fn target(&self) -> &'a Target {
@@ -83,14 +94,14 @@ impl<'a> DeviceLink<'a> {
     }
 
     /// A new name for a file of this link, such as `sm_80.STEM.EXTENSION`.
-    pub fn file(&self, planner: &mut Planner, stem: Option<&[u8]>, extension: &str) -> PathBuf {
+    pub fn file(&self, builder: &mut PlanBuilder, stem: Option<&[u8]>, extension: &str) -> PathBuf {
         let parts: Vec<&[u8]> = [label(self.target())].into_iter().chain(stem).collect();
-        planner.names.file(&parts, extension)
+        builder.names.file(&parts, extension)
     }
 
-    pub fn member_file(&self, planner: &mut Planner, member: &Member, extension: &str) -> PathBuf {
+    pub fn member_file(&self, builder: &mut PlanBuilder, member: &Member, extension: &str) -> PathBuf {
         let stem = member.source.origin().name().file_stem().unwrap_or_default();
-        self.file(planner, Some(stem.as_bytes()), extension)
+        self.file(builder, Some(stem.as_bytes()), extension)
     }
 
     /// Adds a file to the job's inputs and to the linker's command line.
@@ -103,7 +114,7 @@ impl<'a> DeviceLink<'a> {
     /// A member's image as a file. `extensions` has the formats that this processor's linker takes.
     pub fn extract(
         &mut self,
-        planner: &mut Planner,
+        builder: &mut PlanBuilder,
         member: &Member,
         extensions: &[(Format, &str)],
     ) -> Result<Given> {
@@ -115,22 +126,26 @@ impl<'a> DeviceLink<'a> {
                 "{origin}: the image for {target} is {format} data, which cannot be linked for {processor}"
             )
         })?;
-        self.is_finished = elf::is_linked(data);
+        self.is_already_linked = elf::is_linked(data);
         ensure!(
-            !self.is_finished || self.group.members.len() == 1,
+            !self.is_already_linked || self.group.members.len() == 1,
             "{origin}: the image for {target} is linked already, and cannot be linked with the other device code; compile it as relocatable (-fgpu-rdc, or ptxas -c)"
         );
-        let path =
-            if self.is_finished { self.output.clone() } else { self.member_file(planner, member, extension) };
+        let path = if self.is_already_linked {
+            self.output.clone()
+        } else {
+            self.member_file(builder, member, extension)
+        };
+        self.sources.push(data.clone());
         Ok(given(path, &image.holder.part, data))
     }
 
     /// Whether the only member is linked already. Ask after [`DeviceLink::extract`].
-    pub fn is_finished(&self) -> bool {
-        self.is_finished
+    pub fn is_already_linked(&self) -> bool {
+        self.is_already_linked
     }
 
-    /// The host's `--wrap` and `--defsym` options that lead to a function which the device has too.
+    /// The host's `--wrap` and `--defsym` options whose target symbol the device code also defines.
     pub fn redirections(&self) -> Result<Vec<OsString>> {
         let line = &self.request.line;
         let wraps = (line.wraps.iter())
@@ -154,28 +169,19 @@ impl<'a> DeviceLink<'a> {
 
     /// The image as an input of later jobs.
     pub fn image(&self) -> Input {
-        if self.is_finished { self.job.inputs[0].clone() } else { Input::Made(self.output.clone()) }
-    }
-
-    /// The contents of the user's files among the job's inputs.
-    pub fn sources(&self) -> Vec<Bytes> {
-        let given = self.job.inputs.iter().filter_map(|input| match input {
-            Input::Given(given) if given.source.is_some() => Some(given.data.clone()),
-            _ => None,
-        });
-        given.collect()
+        if self.is_already_linked { self.job.inputs[0].clone() } else { Input::Made(self.output.clone()) }
     }
 
     /// Adds the job to the graph, for a link whose only result is its image.
-    pub fn finish(mut self, planner: &mut Planner<'a>) -> LinkedImage<'a> {
-        let (image, sources) = (Some(self.image()), self.sources());
-        if self.is_finished {
-            self.job.caching = Caching::Needless;
+    pub fn finish(mut self, builder: &mut PlanBuilder<'a>) -> LinkedImage<'a> {
+        let (image, sources) = (Some(self.image()), std::mem::take(&mut self.sources));
+        if self.is_already_linked {
+            self.job.caching = Caching::NotWorthwhile;
         } else {
-            self.job.check = Some(check_whole);
+            self.job.check = Some(check_not_truncated);
             self.job.outputs.push(self.output);
         }
-        planner.graph.add(self.job);
+        builder.graph.add(self.job);
         LinkedImage { group: self.group, image, fatbin_entry: None, ptx: None, sources }
     }
 }
@@ -191,7 +197,7 @@ pub fn given(path: PathBuf, part: &Part, data: &Bytes) -> Given {
 }
 
 /// nvlink and GNU ld can exit with success when the disk is full, and leave what they could write.
-pub fn check_whole(made: &Bytes, path: &Path) -> Result<()> {
+pub fn check_not_truncated(made: &Bytes, path: &Path) -> Result<()> {
     let is_whole = match Format::of(made) {
         Format::Cubin => elf::end_of_tables(made).is_some_and(|end| end <= made.len()),
         Format::Elf => elf::Elf::parse(made).is_ok(),
