@@ -1,10 +1,12 @@
 //! The `.nvHR*` sections, in which nvcc lists the kernels and device variables that an object's host
 //! code refers to.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use bstr::ByteSlice;
 use object::elf::{STB_LOCAL, SymbolType};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cubin;
 use super::elf::Elf;
@@ -20,7 +22,31 @@ pub fn patterns(object: &[u8]) -> Result<Vec<&[u8]>> {
     Ok(patterns)
 }
 
-pub fn matches(pattern: &[u8], name: &[u8]) -> bool {
+/// Many patterns, indexed so that matching a name does not try them all.
+#[derive(Default)]
+pub struct PatternSet<'a> {
+    /// By the text in front of the first `*`.
+    by_prefix: FxHashMap<&'a [u8], FxHashSet<&'a [u8]>>,
+    prefix_lengths: BTreeSet<usize>,
+}
+
+impl<'a> PatternSet<'a> {
+    pub fn add(&mut self, pattern: &'a [u8]) {
+        let prefix = &pattern[..pattern.find_byte(b'*').unwrap_or(pattern.len())];
+        self.by_prefix.entry(prefix).or_default().insert(pattern);
+        self.prefix_lengths.insert(prefix.len());
+    }
+
+    pub fn matches(&self, name: &[u8]) -> bool {
+        let prefixes = self.prefix_lengths.range(..=name.len()).map(|&length| &name[..length]);
+        prefixes
+            .filter_map(|prefix| self.by_prefix.get(prefix))
+            .flatten()
+            .any(|pattern| matches(pattern, name))
+    }
+}
+
+fn matches(pattern: &[u8], name: &[u8]) -> bool {
     let mut parts = pattern.split(|&byte| byte == b'*');
     let rest = name.strip_prefix(parts.next().unwrap_or_default());
     let rest = rest.and_then(|rest| parts.try_fold(rest, |rest, part| Some(rest.split_once_str(part)?.1)));

@@ -108,6 +108,24 @@ pub fn kernels(text: &[u8]) -> Vec<Kernel> {
     kernels
 }
 
+/// A copy in which the weak definitions and declarations of `names` are strong.
+pub fn with_strong_definitions(text: &[u8], names: &[&[u8]]) -> Vec<u8> {
+    const WEAK: &[u8] = b".weak";
+    let mut copy: Vec<u8> = Vec::with_capacity(text.len());
+    let mut copied: usize = 0;
+    for symbol in symbols(text)
+        .iter()
+        .filter(|symbol| symbol.state == State::WeakDefined && names.contains(&symbol.name))
+    {
+        let name_offset = symbol.name.as_ptr().addr() - text.as_ptr().addr();
+        if let Some(length) = memchr::memmem::rfind(&text[copied..name_offset], WEAK) {
+            copy.extend([&text[copied..copied + length], b".visible"].concat());
+            copied += length + WEAK.len();
+        }
+    }
+    [&copy, &text[copied..]].concat()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -36,10 +36,13 @@ pub fn plan<'a>(builder: &mut PlanBuilder<'a>, linked: &[LinkedImage<'a>]) -> Re
     let (options, line) = (&builder.request.options, &builder.request.line);
     let table_suffix = line.relocatable.then(|| table_suffix(linked));
     let mut bundles: Vec<Bundled> = Vec::new();
-    for runtime in Runtime::ALL {
+    let binaries = Runtime::ALL.map(|runtime| (runtime, false)).into_iter().chain([(Runtime::Cuda, true)]);
+    for (runtime, is_separate) in binaries {
         let kind = runtime.kind();
-        let images: Vec<&LinkedImage> =
-            linked.iter().filter(|image| image.group.kinds.contains(&kind)).collect();
+        let images: Vec<&LinkedImage> = linked
+            .iter()
+            .filter(|image| image.group.kinds.contains(&kind) && image.group.is_separate == is_separate)
+            .collect();
         if images.is_empty() {
             continue;
         }
@@ -53,9 +56,12 @@ pub fn plan<'a>(builder: &mut PlanBuilder<'a>, linked: &[LinkedImage<'a>]) -> Re
         let (registration, output) = if options.emit_fatbin_only {
             (None, line.output.clone())
         } else {
-            let registration =
-                Registration { table_suffix: table_suffix.clone(), ..registration(runtime, builder)? };
-            (Some(registration), builder.names.file(&[kind.to_string().as_bytes(), b"register"], "o"))
+            let registration = Registration {
+                table_suffix: table_suffix.clone(),
+                ..registration(runtime, is_separate, builder)?
+            };
+            let name = if is_separate { "nvcc".to_owned() } else { kind.to_string() };
+            (Some(registration), builder.names.file(&[name.as_bytes(), b"register"], "o"))
         };
 
         let to_register = registration.clone();
@@ -194,7 +200,7 @@ fn table_suffix(linked: &[LinkedImage]) -> String {
     format!("_{}", &hasher.finalize().to_hex()[..16])
 }
 
-fn registration(runtime: Runtime, builder: &PlanBuilder) -> Result<Registration> {
+fn registration(runtime: Runtime, is_separate: bool, builder: &PlanBuilder) -> Result<Registration> {
     let PlanBuilder { host, selection, request, .. } = builder;
     let cpu = Cpu::of_machine(host.machine).with_context(|| {
         format!(
@@ -203,7 +209,9 @@ fn registration(runtime: Runtime, builder: &PlanBuilder) -> Result<Registration>
         )
     })?;
     let mut registration = Registration::new(runtime, cpu);
-    (registration.tables, registration.is_mixed) = tables_to_walk(runtime.kind(), selection);
+    if !is_separate {
+        (registration.tables, registration.is_mixed) = tables_to_walk(runtime.kind(), selection);
+    }
 
     if runtime == Runtime::Cuda {
         nvcc::refuse_duplicate_modules(&selection.taken)?;
@@ -211,11 +219,14 @@ fn registration(runtime: Runtime, builder: &PlanBuilder) -> Result<Registration>
     let runtime_of =
         |hook: &[u8]| if Hook::of(hook) == Some(Hook::Cuda) { Runtime::Cuda } else { Runtime::Hip };
     let mut seen: FxHashSet<&[u8]> = FxHashSet::default();
-    let hooks = selection.taken.iter().flat_map(|source| &source.offload.hooks);
+    // If nvcc's code has a fat binary of its own, its hooks belong there.
+    let has_hooks =
+        runtime != Runtime::Cuda || is_separate == selection.groups.iter().any(|group| group.is_separate);
+    let hooks = selection.taken.iter().filter(|_| has_hooks).flat_map(|source| &source.offload.hooks);
     registration.hooks =
         hooks.filter(|hook| runtime_of(hook) == runtime && seen.insert(hook)).cloned().collect();
 
-    if request.line.gc_sections {
+    if request.line.gc_sections && !is_separate {
         for source in &selection.taken {
             registration.retained.extend(source.object.entry_symbols()?.into_iter().map(<[u8]>::to_vec));
         }

@@ -6,22 +6,24 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::thread;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::args::linker::Item;
 use super::args::request::Request;
 use super::bundle::Bundled;
-use super::device::{self, check_not_truncated};
+use super::device::{self, LinkedImage, check_not_truncated};
+use super::nvcc;
 use super::plan_builder::{PlanBuilder, binding_heading};
 use super::selection::{Corrections, Selection};
 use super::toolchain::WRAPPER_PROGRAM;
 use super::toolchain::linker::Flavor;
-use super::verify::Expectation;
+use super::verify::{self, Expectation, ImageNames, Verdict};
 use crate::format::elf::Editor;
-use crate::format::{Format, depfile, package};
+use crate::format::{Format, bundle, depfile, package};
 use crate::jobs::{Binding, Products};
 use crate::link::register::{HUGE_PAYLOAD, HUGE_SECTION};
 use crate::origin::printable_path;
+use crate::sys::path::os_string;
 use crate::sys::process::{self, Command};
 use crate::sys::unfinished::Unfinished;
 use crate::sys::{changes, file, output, report, scratch, trace};
@@ -30,6 +32,7 @@ use crate::target::{OffloadKind, processor_of};
 pub struct HostLink<'a> {
     request: &'a Request,
     selection: &'a Selection<'a>,
+    images: Vec<LinkedImage<'a>>,
     bundles: Vec<Bundled>,
     triple: String,
     pub command: Command,
@@ -42,12 +45,16 @@ pub enum Outcome {
     Linked,
     /// With the linker's exit code.
     Failed(u8),
-    /// The linker took other archive members than we predicted.
-    Mispredicted(Corrections),
+    /// The linker took other archive members than we predicted, or read files that we did not.
+    Mispredicted(Corrections, Vec<PathBuf>),
 }
 
 impl<'a> HostLink<'a> {
-    pub fn plan(builder: &PlanBuilder<'a>, bundles: Vec<Bundled>) -> Result<HostLink<'a>> {
+    pub fn plan(
+        builder: &PlanBuilder<'a>,
+        images: Vec<LinkedImage<'a>>,
+        bundles: Vec<Bundled>,
+    ) -> Result<HostLink<'a>> {
         let PlanBuilder { request, selection, .. } = *builder;
         let line = &request.line;
         let mut command = Command::new(builder.tools.linker()?);
@@ -60,11 +67,13 @@ impl<'a> HostLink<'a> {
         let forwarded =
             line.args.iter().enumerate().skip(flavor_args).filter(|(index, _)| !is_package(index));
         command.args(forwarded.map(|(_, arg)| arg)).args(safeguards(request, selection)?);
+        selection.host_roots.iter().for_each(|name| _ = command.arg("-u").arg(os_string(name)));
 
         let script_output = selection.inputs.script_output.as_ref().filter(|_| !line.names_output);
         Ok(HostLink {
             request,
             selection,
+            images,
             bundles,
             triple: request.options.host_triple.clone().unwrap_or_else(|| builder.host.triple()),
             command,
@@ -106,40 +115,59 @@ impl<'a> HostLink<'a> {
         let is_huge =
             self.bundles.iter().any(|bundle| products.contents(&bundle.output).len() > HUGE_PAYLOAD);
 
+        let names = |image: &LinkedImage<'a>| ImageNames {
+            group: image.group,
+            list: products.contents(&image.definitions).to_bytes(),
+        };
+        let image_names: Vec<ImageNames> = self.images.iter().map(names).collect();
+
         let unchecked = Unfinished::new(&self.output)?;
-        let (status, expectation) = thread::scope(|scope| {
-            // Removing the device links' files takes a while, so it happens while the linker runs.
-            let beside = scope.spawn(|| {
+        let command = self.command_for(is_huge);
+        let (ended, proof) = thread::scope(|scope| {
+            // All that does not need the output is done while the linker runs.
+            let beside = scope.spawn(|| -> Result<(Expectation, Vec<String>)> {
                 if !self.request.options.save_temps {
                     trace::span("clean up", || products.remove_intermediates());
                 }
                 scratch::remove_abandoned();
-                Expectation::new(self.selection)
+                trace::span("prove", || {
+                    let expectation = Expectation::new(self.selection)?;
+                    let mut warnings =
+                        verify::check_definitions(self.selection, &expectation.by_source, &image_names)?;
+                    warnings.extend(nvcc::check_device_links(self.selection)?);
+                    Ok((expectation, warnings))
+                })
             });
-            (self.run_linker(is_huge), beside.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            (
+                self.run_linker(&command),
+                beside.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            )
         });
-        let status = status?;
+        let (status, held_messages) = ended?;
         trace::span("check", changes::verify)?;
         if !status.success() {
+            let verdict = verify::hooks_in_messages(self.selection, &held_messages);
+            // If nothing can be corrected, the linker's own messages say what is wrong.
+            if let Ok(Some(mispredicted)) = self.settle(verdict, &command) {
+                return Ok(mispredicted);
+            }
+            report::raw(&held_messages);
             self.explain_failure(status);
             return Ok(Outcome::Failed(process::exit_code(status)));
         }
 
         trace::span("check", || {
-            if self.output.is_file() {
-                let made = file::read(&self.output)?;
-                // A linker can be told to write other formats, or nothing at all.
-                if Format::of(&made) == Format::Elf {
-                    check_not_truncated(&made, &self.output)?;
-                }
-                let corrections = expectation?.compare(&made)?;
-                if !corrections.is_empty() {
-                    return Ok(Outcome::Mispredicted(corrections));
-                }
-                if self.is_partial_link_with_device_code() {
-                    self.prevent_second_registration()
-                        .with_context(|| printable_path(&self.output).to_string())?;
-                }
+            let mispredicted = proof.and_then(|(expectation, warnings)| {
+                Ok((self.check_output(&expectation, &command)?, warnings))
+            });
+            if let Ok((Some(mispredicted), _)) = mispredicted {
+                return Ok(mispredicted);
+            }
+            report::raw(&held_messages);
+            self.request.warn(&mispredicted?.1)?;
+            if self.is_partial_link_with_device_code() && self.output.is_file() {
+                self.prevent_second_registration()
+                    .with_context(|| printable_path(&self.output).to_string())?;
             }
             self.amend_dependency_file()?;
             unchecked.keep();
@@ -147,8 +175,66 @@ impl<'a> HostLink<'a> {
         })
     }
 
+    /// Returns what to change if the output does not agree with the selection.
+    fn check_output(&self, expectation: &Expectation, command: &Command) -> Result<Option<Outcome>> {
+        if self.output == Path::new("/dev/null") {
+            return Ok(None);
+        }
+        if self.output == Path::new("-") || !matches!(output::regular_file_for(&self.output), Ok(Some(_))) {
+            // A stream cannot be read back, or written a second time.
+            let mut command = command.clone();
+            return match self.settle(Verdict::AskLinker(None), command.args(["-o", "/dev/null"]))? {
+                Some(_) => bail!(
+                    "the linker took other device code than fatlink, and {} cannot be written again; link to a regular file",
+                    printable_path(&self.output)
+                ),
+                None => Ok(None),
+            };
+        }
+        // A linker can be told to write other formats, or nothing at all.
+        if !self.output.is_file() {
+            return Ok(None);
+        }
+        let made = file::read(&self.output)?;
+        if Format::of(&made) == Format::Elf {
+            check_not_truncated(&made, &self.output)?;
+        }
+        let verdict = expectation.compare(&made, &self.request.line)?;
+        drop(made);
+        self.settle(verdict, command)
+    }
+
+    fn settle(&self, verdict: Verdict, command: &Command) -> Result<Option<Outcome>> {
+        match verdict {
+            Verdict::Agrees => Ok(None),
+            Verdict::Differs(corrections) => Ok(Some(Outcome::Mispredicted(corrections, Vec::new()))),
+            Verdict::AskLinker(complaint) => {
+                let ask = || verify::ask_linker(command, self.request.flavor(), self.selection);
+                match (trace::span("ask the linker", ask)?, complaint) {
+                    ((corrections, files), _) if !corrections.is_empty() || !files.is_empty() => {
+                        Ok(Some(Outcome::Mispredicted(corrections, files)))
+                    }
+                    (_, Some(complaint)) => bail!(complaint),
+                    (_, None) => Ok(None),
+                }
+            }
+        }
+    }
+
+    /// Returns the linker's status, and its messages if they were held back. They are held if a wrong
+    /// prediction could make it fail, since it is then run again.
+    fn run_linker(&self, command: &Command) -> Result<(ExitStatus, Vec<u8>)> {
+        if self.request.options.verbose {
+            report::line(command.shell_line());
+        }
+        trace::span("link host", || match verify::may_lack_hooks(self.selection, &self.request.line) {
+            true => command.run_collecting_errors(),
+            false => Ok((command.run()?, Vec::new())),
+        })
+    }
+
     /// Whether the images are huge is known only once they are compressed, so a dry run cannot show it.
-    fn run_linker(&self, has_huge_images: bool) -> Result<ExitStatus> {
+    fn command_for(&self, has_huge_images: bool) -> Command {
         let mut command = self.command.clone();
         // lld would put large data first, which is out of reach for a program at a fixed address, and mold
         // would put it between the code and the data.
@@ -159,10 +245,7 @@ impl<'a> HostLink<'a> {
             }
             _ => &mut command,
         };
-        if self.request.options.verbose {
-            report::line(command.shell_line());
-        }
-        trace::span("link host", || command.run())
+        command
     }
 
     fn explain_failure(&self, status: ExitStatus) {
@@ -204,6 +287,10 @@ impl<'a> HostLink<'a> {
         for index in
             editor.find(|_, section| section.kind == package::SECTION_TYPE && !section.is_allocated())
         {
+            editor.remove(index);
+        }
+        // Clang's old driver keeps its images in sections of their own.
+        for index in editor.find(|elf, section| elf.name_starts_with(section, bundle::MAGIC)) {
             editor.remove(index);
         }
         for registration in self.bundles.iter().filter_map(|bundle| bundle.registration.as_ref()) {

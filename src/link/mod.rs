@@ -30,11 +30,11 @@ mod plan;
 mod testing;
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 
-use crate::origin::name_some;
+use crate::origin::{name_some, printable_path};
 use crate::sys::scratch::Scratch;
 use crate::sys::{output, report, trace};
 use args::request::Request;
@@ -45,7 +45,7 @@ use selection::Corrections;
 use toolchain::WRAPPER_PROGRAM;
 
 /// Each wrong prediction of the host's archive members costs one more link.
-const MAX_ATTEMPTS: usize = 3;
+const MAX_ATTEMPTS: usize = 4;
 
 /// Returns the exit status.
 pub fn run(invoked_as: &Path, args: Vec<OsString>) -> Result<u8> {
@@ -57,14 +57,14 @@ pub fn run(invoked_as: &Path, args: Vec<OsString>) -> Result<u8> {
         return Err(handover::to_linker(&request));
     }
     traced(&request, || {
-        let inputs = trace::span("scan", || load::load(&request.line, request.linker().ok()))?;
+        let inputs = trace::span("scan", || load::load(&request.line, request.linker().ok(), &[]))?;
         if !inputs.may_need_wrapper(&request.line)
             && !request.only_prints_plan()
             && !request.options.emit_fatbin_only
         {
             return Err(handover::to_linker(&request));
         }
-        link_with_retries(&request, &inputs)
+        link_with_retries(&request, inputs)
     })
 }
 
@@ -79,23 +79,25 @@ fn link(request: &Request, inputs: &Inputs, corrections: &Corrections) -> Result
 
     let scratch = Scratch::new(selection.scratch_size())?;
     let plan = trace::span("plan", || Plan::new(request, &selection, scratch.path()))?;
-    warn(&plan, request)?;
+    request.warn(&plan.warnings)?;
     if request.only_prints_plan() {
         return print(&plan, request).map(|()| Outcome::Linked);
     }
     plan.run()
 }
 
-fn link_with_retries(request: &Request, inputs: &Inputs) -> Result<u8> {
+fn link_with_retries(request: &Request, mut inputs: Inputs) -> Result<u8> {
     let mut corrections = Corrections::new();
+    let mut unseen: Vec<PathBuf> = Vec::new();
     let mut attempts: usize = 0;
     loop {
-        let more = match link(request, inputs, &corrections)? {
+        let (more, files) = match link(request, &inputs, &corrections)? {
             Outcome::Linked => return Ok(0),
             Outcome::Failed(code) => return Ok(code),
-            Outcome::Mispredicted(more) => more,
+            Outcome::Mispredicted(more, files) => (more, files),
         };
-        let disputed = name_some(more.keys().map(|&id| &inputs.objects[id].part.origin));
+        let members = more.keys().map(|&id| inputs.objects[id].part.origin.to_string());
+        let disputed = name_some(members.chain(files.iter().map(|path| printable_path(path).to_string())));
         attempts += 1;
         ensure!(
             attempts < MAX_ATTEMPTS,
@@ -109,6 +111,10 @@ fn link_with_retries(request: &Request, inputs: &Inputs) -> Result<u8> {
             );
         }
         corrections.extend(more);
+        if !files.is_empty() {
+            unseen.extend(files);
+            inputs = trace::span("scan", || load::load(&request.line, request.linker().ok(), &unseen))?;
+        }
     }
 }
 
@@ -126,14 +132,6 @@ fn traced(request: &Request, work: impl FnOnce() -> Result<u8>) -> Result<u8> {
         report::raw(&trace::to_table()?);
     }
     result
-}
-
-fn warn(plan: &Plan, request: &Request) -> Result<()> {
-    if let (true, Some(warning)) = (request.line.fatal_warnings, plan.warnings.first()) {
-        bail!("{warning} (an error because of --fatal-warnings)");
-    }
-    plan.warnings.iter().for_each(|warning| report::message(WRAPPER_PROGRAM, "warning", warning));
-    Ok(())
 }
 
 fn print(plan: &Plan, request: &Request) -> Result<()> {

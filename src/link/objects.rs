@@ -9,11 +9,13 @@ use object::elf::Machine;
 
 use super::args::linker::LinkLine;
 use crate::format::Format;
+use crate::format::elf::Elf;
 use crate::format::entries::{self, Table};
 use crate::format::symbols::Symbol;
 use crate::input::image::DeviceImage;
 use crate::input::part::Part;
 use crate::input::symbols::LazySymbols;
+use crate::target::OffloadKind;
 
 /// An index into [`Inputs::objects`]. Indices follow the order of first mention.
 pub type ObjectId = usize;
@@ -37,6 +39,8 @@ pub struct Offload {
     pub hooks: Vec<Vec<u8>>,
     /// The hooks that it defines, because it is the result of another tool's device link.
     pub supplied_hooks: Vec<Vec<u8>>,
+    /// It has no entries, and registers kernels or variables by calling the runtime.
+    pub calls_runtime: bool,
     /// It is a registration object, so a wrapper has already done this link's device part.
     pub is_registration: bool,
     /// It registers CUDA kernels by itself.
@@ -50,7 +54,7 @@ impl Offload {
 
     /// Whether the host can launch, or name, anything in its device code.
     pub fn registers_something(&self) -> bool {
-        !self.tables.is_empty() || !self.hooks.is_empty()
+        !self.tables.is_empty() || self.calls_runtime
     }
 }
 
@@ -76,6 +80,10 @@ impl Object {
         }
     }
 
+    pub fn supplies_hooks(&self) -> bool {
+        self.offload.as_ref().is_ok_and(|offload| !offload.supplied_hooks.is_empty())
+    }
+
     /// The names of the kernels and variables that it has offload entries for.
     pub fn entry_names(&self) -> Result<Vec<&[u8]>> {
         let data = &self.part.data;
@@ -84,6 +92,32 @@ impl Object {
         }
         let names = self.offload()?.tables.iter().map(|table| entries::names(data, table));
         Ok(names.collect::<Result<Vec<_>>>().with_context(|| self.part.origin.to_string())?.concat())
+    }
+
+    /// Those names with their runtimes. For host bitcode it is the runtime of the image that has the name.
+    pub fn entry_kinds(&self) -> Result<Vec<(OffloadKind, &[u8])>> {
+        let (data, offload) = (&self.part.data, self.offload()?);
+        let mut found: Vec<(OffloadKind, &[u8])> = Vec::new();
+        if Format::of(data) == Format::Bitcode {
+            let kind_of = |name: &[u8]| {
+                let defines = |image: &&DeviceImage| {
+                    image.symbols().is_ok_and(|symbols| symbols.iter().any(|symbol| symbol.name == name))
+                };
+                offload.images.iter().find(defines).map(|image| image.kind)
+            };
+            found.extend(self.entry_names()?.into_iter().filter_map(|name| Some((kind_of(name)?, name))));
+        } else {
+            for table in &offload.tables {
+                let entries = Elf::parse(data).and_then(|elf| entries::read(&elf, table));
+                found.extend(
+                    entries
+                        .with_context(|| self.part.origin.to_string())?
+                        .iter()
+                        .map(|entry| (entry.kind, entry.name)),
+                );
+            }
+        }
+        Ok(found)
     }
 
     /// The symbols of those entries.
@@ -141,14 +175,18 @@ impl Inputs {
     /// False when there is surely no device code, or when another wrapper has linked it and called
     /// fatlink as its linker.
     pub fn may_need_wrapper(&self, line: &LinkLine) -> bool {
-        let may_have_unseen_inputs = !self.missing.is_empty() || self.has_layout_script || line.remaps_inputs;
         let has_work = self.objects.iter().any(Object::may_offload)
             || (line.folds_all_functions && self.has_cuda_stubs());
         let is_registration = |element: &Element| match element {
             Element::Object(id) => self.objects[*id].offload().is_ok_and(|offload| offload.is_registration),
             _ => false,
         };
-        (has_work || may_have_unseen_inputs) && !self.sequence.iter().any(is_registration)
+        (has_work || self.may_be_incomplete(line)) && !self.sequence.iter().any(is_registration)
+    }
+
+    /// Whether there is a sign that the linker reads files which are not among `objects`.
+    pub fn may_be_incomplete(&self, line: &LinkLine) -> bool {
+        !self.missing.is_empty() || self.has_layout_script || line.remaps_inputs
     }
 
     /// The inputs that are missing or damaged, and so may be the cause of a failure.

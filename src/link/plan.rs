@@ -47,7 +47,7 @@ impl<'a> Plan<'a> {
             );
             LastStep::Deliver(bundles[0].output.clone())
         } else {
-            LastStep::LinkHost(HostLink::plan(&builder, bundles)?)
+            LastStep::LinkHost(HostLink::plan(&builder, images, bundles)?)
         };
         let PlanBuilder { graph, tools, warnings, .. } = builder;
         Ok(Plan { request, selection, scratch, graph, last_step, tool_notes: tools.notes, warnings })

@@ -2,8 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::Result;
+
 use super::objects::{Inputs, Object, ObjectId, Offload};
-use crate::input::image::DeviceImage;
+use crate::format::symbols::Symbol;
+use crate::input::image::{DeviceImage, ImageFormat};
 use crate::origin::{Origin, name_some};
 use crate::target::{Family, OffloadKind, Target};
 
@@ -64,18 +67,55 @@ pub struct Member<'a> {
     pub image: &'a DeviceImage,
 }
 
+impl<'a> Member<'a> {
+    /// The image's symbols. Those of nvcc's LTO IR cannot be read, so PTX or a cubin of the same module
+    /// stands in for it. `None` if there is no such image.
+    pub fn symbols(&self) -> Result<Option<&'a [Symbol<'a>]>> {
+        let is_readable = |image: &&DeviceImage| image.format != ImageFormat::LtoIr;
+        let of_same_module =
+            self.source.offload.images.iter().filter(|other| other.producer == self.image.producer);
+        [self.image].into_iter().chain(of_same_module).find(is_readable).map(DeviceImage::symbols).transpose()
+    }
+
+    /// The symbols that can be known. Use this only where it is safe to miss those of LTO IR.
+    pub fn known_symbols(&self) -> Result<&'a [Symbol<'a>]> {
+        Ok(self.symbols()?.unwrap_or_default())
+    }
+}
+
 /// The inputs of one device link.
 pub struct Group<'a> {
     pub target: Target,
     /// The runtimes that the result is registered with.
     pub kinds: Vec<OffloadKind>,
+    /// The group is for a second CUDA fat binary, which holds only nvcc's code.
+    pub is_separate: bool,
     /// Never empty.
     pub members: Vec<Member<'a>>,
+    /// Weak definitions that must be made strong, by the index of their member, because the device linker
+    /// might otherwise choose another definition than the host.
+    pub prevailing: BTreeMap<usize, Vec<&'a [u8]>>,
+    /// A weak definition is overridden or not depending on whether the host takes an archive member, and
+    /// that member leaves no trace in the output.
+    pub depends_on_silent_member: bool,
     /// The errors from archive members that might have defined what the group lacks, but cannot be read.
     pub unread: Vec<String>,
 }
 
 impl<'a> Group<'a> {
+    pub fn new(target: &Target, members: Vec<Member<'a>>) -> Group<'a> {
+        let kinds: BTreeSet<OffloadKind> = members.iter().map(|member| member.image.kind).collect();
+        Group {
+            target: target.clone(),
+            kinds: kinds.into_iter().filter(|&kind| kind != OffloadKind::None).collect(),
+            is_separate: false,
+            members,
+            prevailing: BTreeMap::new(),
+            depends_on_silent_member: false,
+            unread: Vec::new(),
+        }
+    }
+
     pub fn images(&self) -> impl Iterator<Item = &'a DeviceImage> {
         self.members.iter().map(|member| member.image)
     }
@@ -94,8 +134,14 @@ pub struct Selection<'a> {
     pub taken: Vec<Source<'a>>,
     /// Sorted as LLVM orders images in a fat binary: by descending name.
     pub groups: Vec<Group<'a>>,
+    /// Objects whose device code another tool has linked, each with the object that holds the result.
+    pub linked_elsewhere: Vec<(Source<'a>, ObjectId)>,
+    /// Symbols to make undefined, so that the host linker takes members whose device code needs registering.
+    pub host_roots: Vec<&'a [u8]>,
     /// Kernels that the program will lack.
     pub warnings: Vec<String>,
+    /// The objects that the warnings name.
+    pub warned_of: BTreeSet<ObjectId>,
 }
 
 impl Selection<'_> {

@@ -75,7 +75,7 @@ impl Workspace {
         let args: Vec<OsString> =
             ours.into_iter().chain(line.split(' ').map(word)).map(OsString::from).collect();
         let request = Request::parse(Path::new("fatlink-ld"), args)?;
-        let inputs = load::load(&request.line, request.linker().ok())?;
+        let inputs = load::load(&request.line, request.linker().ok(), &[])?;
         Ok(look(&request, &select::select(&inputs, &request, &Corrections::new())?))
     }
 

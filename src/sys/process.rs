@@ -82,8 +82,19 @@ impl Command {
 
     /// Runs with our own standard streams. If a signal kills the command, its children are ended too.
     pub fn run(&self) -> Result<ExitStatus> {
+        self.run_with(|_| Ok(()))
+    }
+
+    /// Like [`Command::run`], but collects the standard error.
+    pub fn run_collecting_errors(&self) -> Result<(ExitStatus, Vec<u8>)> {
+        let log = Log::new()?;
+        let status = self.run_with(|command| Ok(_ = command.stderr(log.0.try_clone()?)))?;
+        Ok((status, log.contents()?))
+    }
+
+    fn run_with(&self, redirect: impl Fn(&mut process::Command) -> io::Result<()>) -> Result<ExitStatus> {
         let batch = Batch::new();
-        let status = self.start(|command| run_child(command, &batch))?;
+        let status = self.start(|command| redirect(command).and_then(|()| run_child(command, &batch)))?;
         if status.signal().is_some() {
             batch.cancel();
         }
@@ -97,15 +108,12 @@ impl Command {
 
     /// Runs with both output streams collected, and with the child's temporary files in `temp`.
     pub fn capture(&self, batch: &Batch, temp: Option<&Path>) -> Result<(ExitStatus, Vec<u8>)> {
-        let mut log = File::from(memfd_create("log", MemfdFlags::CLOEXEC)?);
+        let log = Log::new()?;
         let status = self.start(|command| {
-            command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
+            command.stdin(Stdio::null()).stdout(log.0.try_clone()?).stderr(log.0.try_clone()?);
             run_child(command.envs(temp.map(|temp| ("TMPDIR", temp))), batch)
         })?;
-        let mut output: Vec<u8> = Vec::new();
-        log.rewind()?;
-        log.read_to_end(&mut output)?;
-        Ok((status, output))
+        Ok((status, log.contents()?))
     }
 
     /// Replaces this process with the command, so it returns only if the exec fails.
@@ -137,6 +145,22 @@ impl Command {
             result => result,
         }
         .with_context(|| format!("cannot run {}", printable_path(&self.program)))
+    }
+}
+
+/// A file in memory for a child to print to. Unlike a pipe, it needs no reader while the child runs.
+struct Log(File);
+
+impl Log {
+    fn new() -> io::Result<Log> {
+        Ok(Log(memfd_create("log", MemfdFlags::CLOEXEC)?.into()))
+    }
+
+    fn contents(mut self) -> io::Result<Vec<u8>> {
+        let mut contents: Vec<u8> = Vec::new();
+        self.0.rewind()?;
+        self.0.read_to_end(&mut contents)?;
+        Ok(contents)
     }
 }
 

@@ -96,6 +96,11 @@ pub enum Family {
 }
 
 impl Family {
+    /// The vendor of a GPU that the user names.
+    pub fn of_arch(arch: &str) -> Option<Family> {
+        if arch.starts_with("gfx") { Some(Family::Amd) } else { Sm::parse(arch).map(|_| Family::Nvidia) }
+    }
+
     pub fn of(triple: &str) -> Option<Family> {
         match processor_of(triple) {
             "nvptx" | "nvptx64" => Some(Family::Nvidia),

@@ -55,6 +55,19 @@ impl<'a> Elf<'a> {
         }
     }
 
+    /// The NUL-terminated strings in `.rodata` and its subsections that start like an identifier.
+    pub fn constant_strings(&self) -> Result<Vec<&'a [u8]>> {
+        let mut read = self.reader();
+        let mut strings: Vec<&[u8]> = Vec::new();
+        for section in self.sections.iter().filter(|section| self.name_starts_with(section, b".rodata")) {
+            let is_name = |text: &&[u8]| {
+                text.first().is_some_and(|first| first.is_ascii_alphabetic() || *first == b'_')
+            };
+            strings.extend(read(section)?.split(|&byte| byte == 0).filter(is_name));
+        }
+        Ok(strings)
+    }
+
     pub fn section_named(&self, name: &str) -> Option<&Section> {
         self.sections.iter().find(|section| self.is_named(section, name))
     }

@@ -9,7 +9,9 @@ use super::host_cpu::Host;
 use super::linker::LinkLine;
 use super::options::Options;
 use super::{response, wrapper};
+use crate::link::toolchain::WRAPPER_PROGRAM;
 use crate::link::toolchain::linker::{Flavor, Linker};
+use crate::sys::report;
 
 pub struct Request {
     /// The arguments as they were given, before response files were expanded.
@@ -50,6 +52,15 @@ impl Request {
         !["windows", "mingw", "cygwin", "uefi", "apple", "darwin"]
             .iter()
             .any(|system| triple.contains(system))
+    }
+
+    /// Prints warnings, or fails with the first of them under `--fatal-warnings`.
+    pub fn warn(&self, warnings: &[String]) -> Result<()> {
+        if let (true, Some(warning)) = (self.line.fatal_warnings, warnings.first()) {
+            anyhow::bail!("{warning} (an error because of --fatal-warnings)");
+        }
+        warnings.iter().for_each(|warning| report::message(WRAPPER_PROGRAM, "warning", warning));
+        Ok(())
     }
 
     /// Whether the plan is to be printed and not run.

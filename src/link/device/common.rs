@@ -6,19 +6,20 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
 use bstr::ByteSlice;
+use object::elf::STT_SECTION;
 use rustc_hash::FxHashSet;
 
-use crate::bytes::Bytes;
+use crate::bytes::{Bytes, Rope};
 use crate::format::demangle::demangle;
-use crate::format::symbols::State;
+use crate::format::symbols::{self, State};
 use crate::format::{Format, elf, fatbin};
 use crate::input::part::Part;
-use crate::jobs::{Binding, Caching, Given, Input, Job};
+use crate::jobs::{Binding, Caching, Function, Given, Input, Job};
 use crate::link::args::request::Request;
-use crate::link::nvcc::symbols_of;
 use crate::link::plan_builder::{PlanBuilder, binding_heading};
 use crate::link::selection::{Group, Member};
 use crate::origin::printable_path;
+use crate::sys::file;
 use crate::sys::path::os_string;
 use crate::target::{Family, Sm, Target};
 
@@ -31,6 +32,8 @@ pub struct LinkedImage<'a> {
     pub fatbin_entry: Option<Input>,
     /// The PTX of the whole program, with its architecture, if that is to go into the fat binary.
     pub ptx: Option<(Sm, Input)>,
+    /// A list of the names that the image defines, from [`list_definitions`].
+    pub definitions: PathBuf,
     /// The contents of the link's inputs, which are hashed into the section suffix for `-r`.
     pub sources: Vec<Bytes>,
 }
@@ -58,7 +61,9 @@ impl<'a> DeviceLink<'a> {
             "{}: the image for {target} names no GPU; pack it with arch=",
             group.first_origin()
         );
-        let output = builder.names.file(&[label(target)], "img");
+        let parts: Vec<&[u8]> =
+            [label(target)].into_iter().chain(group.is_separate.then_some(&b"nvcc"[..])).collect();
+        let output = builder.names.file(&parts, "img");
         let heading = binding_heading("device", &target.triple, target.arch_or_generic());
         let has_bitcode = group.images().any(|image| image.is(Format::Bitcode));
         let mut job = Job::new(target.to_string(), format!("device link for {target}"));
@@ -155,7 +160,8 @@ impl<'a> DeviceLink<'a> {
         let mut options: Vec<OsString> = Vec::new();
         for (destination, option) in wraps.chain(aliases) {
             for member in &self.group.members {
-                if symbols_of(member)?
+                if member
+                    .known_symbols()?
                     .iter()
                     .any(|symbol| symbol.is_definition() && symbol.name == destination)
                 {
@@ -172,18 +178,60 @@ impl<'a> DeviceLink<'a> {
         if self.is_already_linked { self.job.inputs[0].clone() } else { Input::Made(self.output.clone()) }
     }
 
+    /// Returns a function that gets the job's inputs, and returns the image: what the commands wrote, or
+    /// else the member that was linked already.
+    pub fn image_reader(&self) -> impl Fn(&[Rope]) -> Result<Bytes> + use<> {
+        let (output, is_already_linked) = (self.output.clone(), self.is_already_linked);
+        move |inputs| match is_already_linked {
+            true => Ok(inputs[0].to_bytes()),
+            false => {
+                file::read(&output).and_then(|image| check_not_truncated(&image, &output).map(|()| image))
+            }
+        }
+    }
+
     /// Adds the job to the graph, for a link whose only result is its image.
     pub fn finish(mut self, builder: &mut PlanBuilder<'a>) -> LinkedImage<'a> {
-        let (image, sources) = (Some(self.image()), std::mem::take(&mut self.sources));
-        if self.is_already_linked {
+        let (image, definitions) = (Some(self.image()), self.file(builder, None, "names"));
+        let (read_image, makes_image) = (self.image_reader(), !self.is_already_linked);
+        let compute = move |inputs: &[Rope], _: &mut Vec<u8>| {
+            let image = read_image(inputs)?;
+            Ok([list_definitions(&image)?].into_iter().chain(makes_image.then(|| image.into())).collect())
+        };
+        self.job.function =
+            Some(Function { name: "list", parameters: String::new(), compute: Box::new(compute) });
+        self.job.outputs.extend([definitions.clone()].into_iter().chain(makes_image.then_some(self.output)));
+        if !makes_image {
             self.job.caching = Caching::NotWorthwhile;
-        } else {
-            self.job.check = Some(check_not_truncated);
-            self.job.outputs.push(self.output);
         }
         builder.graph.add(self.job);
-        LinkedImage { group: self.group, image, fatbin_entry: None, ptx: None, sources }
+        LinkedImage {
+            group: self.group,
+            image,
+            fatbin_entry: None,
+            ptx: None,
+            definitions,
+            sources: self.sources,
+        }
     }
+}
+
+/// The names that a runtime can find in a linked image, each followed by NUL.
+pub fn list_definitions(image: &[u8]) -> Result<Rope> {
+    let mut list: Vec<u8> = Vec::new();
+    let mut add = |name: &[u8]| list.extend(name.iter().chain(&[0]));
+    if Format::of(image) == Format::Cubin {
+        // CUDA finds local symbols too.
+        let symbols = elf::Elf::parse(image)?.named_symbols()?;
+        let found = symbols.iter().filter(|(_, symbol)| symbol.is_defined() && symbol.kind != STT_SECTION);
+        found.for_each(|(name, _)| add(name));
+    } else {
+        symbols::read(image)?
+            .iter()
+            .filter(|symbol| symbol.is_definition())
+            .for_each(|symbol| add(symbol.name));
+    }
+    Ok(list.into())
 }
 
 fn label(target: &Target) -> &[u8] {
@@ -211,7 +259,7 @@ pub fn check_not_truncated(made: &Bytes, path: &Path) -> Result<()> {
 /// Notes on the symbols that no member defines and that the linker's messages mention. Fails if some
 /// member's symbols cannot be read, since that member might define them.
 fn undefined_symbols(group: &Group, printed: &[u8]) -> Result<Vec<String>> {
-    let tables: Vec<_> = group.members.iter().map(symbols_of).collect::<Result<_>>()?;
+    let tables: Vec<_> = group.members.iter().map(Member::known_symbols).collect::<Result<_>>()?;
     let symbols = tables.iter().copied().flatten();
     let defined: FxHashSet<&[u8]> =
         symbols.filter(|symbol| symbol.is_definition()).map(|symbol| symbol.name).collect();

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::clang::ClangLink;
-use super::common::{DeviceLink, LinkedImage, check_not_truncated, given};
-use crate::bytes::Rope;
+use super::common::{DeviceLink, LinkedImage, check_not_truncated, given, list_definitions};
+use crate::bytes::{Bytes, Rope};
 use crate::format::bitcode::Bitcode;
 use crate::format::fatbin::{self, Codec, Compression};
-use crate::format::{Format, cubin};
+use crate::format::{Format, cubin, ptx};
 use crate::input::image::DeviceImage;
 use crate::jobs::{Caching, Function, Given, Input, Job};
 use crate::link::nvcc::{self, NvlinkOptions};
@@ -61,8 +61,9 @@ impl Linker {
             );
         }
         let is_direct = nvlink_suffices(&link);
-        for member in &group.members {
-            if is_direct && nvcc::nvlink_takes_host_object(member.source.offload) {
+        for (index, member) in group.members.iter().enumerate() {
+            let prevailing = group.prevailing.get(&index);
+            if is_direct && prevailing.is_none() && nvcc::nvlink_takes_host_object(member.source.offload) {
                 let part = &member.source.object.part;
                 let object = given(link.member_file(builder, member, "o"), part, &part.data);
                 link.sources.push(part.data.clone());
@@ -74,7 +75,11 @@ impl Linker {
                 "{}: nvcc's -dlto code cannot be linked with clang's bitcode, with device libraries, or after ld -r",
                 member.source.origin()
             );
-            let file = link.extract(builder, member, &EXTENSIONS)?;
+            let mut file = link.extract(builder, member, &EXTENSIONS)?;
+            if let Some(names) = prevailing {
+                file.data =
+                    with_strong_definitions(&file.data, names).with_context(|| member.image.description())?;
+            }
             if member.image.is(Format::Ptx) {
                 let cubin = assemble(&link, builder, member, file)?;
                 link.add_object(cubin);
@@ -83,8 +88,10 @@ impl Linker {
             }
         }
 
-        let ptx =
-            self.kept_ptx.as_ref().filter(|ptx| ptx.link == sm && group.kinds.contains(&OffloadKind::Cuda));
+        let ptx = self
+            .kept_ptx
+            .as_ref()
+            .filter(|ptx| ptx.link == sm && !group.is_separate && group.kinds.contains(&OffloadKind::Cuda));
         let lto_ptx = ptx.filter(|ptx| matches!(ptx.file, Input::Made(_))).map(|ptx| ptx.file.path());
         match lto_ptx {
             _ if link.is_already_linked() => {}
@@ -128,6 +135,13 @@ fn nvlink_suffices(link: &DeviceLink) -> bool {
             || Path::new(arg).is_file()
     };
     !link.has_bitcode && !link.linker_args().iter().any(needs_clang)
+}
+
+fn with_strong_definitions(image: &[u8], names: &[&[u8]]) -> Result<Bytes> {
+    Ok(match Format::of(image) {
+        Format::Ptx => ptx::with_strong_definitions(image, names).into(),
+        _ => cubin::with_strong_definitions(image, names)?.into(),
+    })
 }
 
 fn ptxas(link: &DeviceLink, builder: &mut PlanBuilder, ptx: &Path, cubin: &Path) -> Result<Command> {
@@ -184,8 +198,8 @@ fn has_debug_bitcode(group: &Group) -> Result<bool> {
     Ok(false)
 }
 
-/// Adds the job to the graph. Its outputs are the fat binary entry, the image and the PTX of LTO, each
-/// only if it is needed.
+/// Adds the job to the graph. Its outputs are the list of definitions and, each only if it is needed, the
+/// fat binary entry, the image and the PTX of LTO.
 fn finish<'a>(
     mut link: DeviceLink<'a>,
     builder: &mut PlanBuilder<'a>,
@@ -202,17 +216,15 @@ fn finish<'a>(
     let sources = std::mem::take(&mut link.sources);
     link.job.byproducts.push(link.output.clone());
 
-    let (is_already_linked, path, lto_ptx) =
-        (link.is_already_linked(), link.output.clone(), lto_ptx.map(Path::to_owned));
+    let (read_image, path, lto_ptx) = (link.image_reader(), link.output.clone(), lto_ptx.map(Path::to_owned));
+    let definitions = link.file(builder, None, "names");
+    link.job.outputs.push(definitions.clone());
     link.job.outputs.extend(
         entry_path.clone().into_iter().chain(makes_image.then(|| path.clone())).chain(lto_ptx.clone()),
     );
     let was_linked_by_clang = link.job.commands.last().is_some_and(|command| command.is_driver);
     let compute = move |inputs: &[Rope], _: &mut Vec<u8>| {
-        let mut image = if is_already_linked { inputs[0].to_bytes() } else { file::read(&path)? };
-        if !is_already_linked {
-            check_not_truncated(&image, &path)?;
-        }
+        let mut image = read_image(inputs)?;
         if was_linked_by_clang && Format::of(&image) == Format::Cubin {
             image = cubin::without_random_names(&image)?.into();
             // For `--save-temps`.
@@ -221,15 +233,28 @@ fn finish<'a>(
         let entry =
             entry.map(|(sm, compression)| fatbin::cubin_entry(&image, sm, compression)).transpose()?;
         let ptx = lto_ptx.as_deref().map(file::read).transpose()?;
-        Ok(entry.into_iter().chain(makes_image.then(|| image.into())).chain(ptx.map(Rope::from)).collect())
+        let names = list_definitions(&image)?;
+        Ok([names]
+            .into_iter()
+            .chain(entry)
+            .chain(makes_image.then(|| image.into()))
+            .chain(ptx.map(Rope::from))
+            .collect())
     };
     link.job.function =
         Some(Function { name: "compress", parameters: format!("{entry:?}"), compute: Box::new(compute) });
-    if link.job.outputs.is_empty() {
+    if link.job.commands.is_empty() && entry.is_none() {
         link.job.caching = Caching::NotWorthwhile;
     }
     builder.graph.add(link.job);
-    Ok(LinkedImage { group, image, fatbin_entry: entry_path.map(Input::Made), ptx: None, sources })
+    Ok(LinkedImage {
+        group,
+        image,
+        fatbin_entry: entry_path.map(Input::Made),
+        ptx: None,
+        definitions,
+        sources,
+    })
 }
 
 /// Whether NVIDIA's `fatbinary` writes the fat binary, instead of fatlink.
@@ -258,8 +283,11 @@ pub fn compression(builder: &mut PlanBuilder) -> Result<Compression> {
 fn choose_ptx(builder: &mut PlanBuilder) -> Result<Option<KeptPtx>> {
     // The best PTX is for the latest architecture that is not tied to one GPU or family.
     let preference = |sm: Sm| (sm.variant == SmVariant::Plain, sm.number);
-    let cuda_groups =
-        builder.selection.groups.iter().filter(|group| group.kinds.contains(&OffloadKind::Cuda));
+    let cuda_groups = builder
+        .selection
+        .groups
+        .iter()
+        .filter(|group| group.kinds.contains(&OffloadKind::Cuda) && !group.is_separate);
     let groups: Vec<(Sm, &Group)> =
         cuda_groups.filter_map(|group| Some((Sm::parse(&group.target.arch)?, group))).collect();
     let Some(&(link, latest)) = groups.iter().max_by_key(|(sm, _)| preference(*sm)) else { return Ok(None) };

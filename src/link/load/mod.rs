@@ -10,10 +10,10 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use bstr::ByteSlice;
 use object::elf::Machine;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::args::search::SearchPath;
-use super::objects::{Element, Inputs, Library, Object, ObjectId};
+use super::objects::{Element, Inputs, Library, ObjectId};
 use crate::format::{Format, elf, script};
 use crate::input::part::Part;
 use crate::link::args::linker::{Item, LinkLine, Mode};
@@ -48,7 +48,9 @@ struct Loader<'a> {
     script_bytes: usize,
 }
 
-pub fn load(line: &LinkLine, linker: Option<&Linker>) -> Result<Inputs> {
+/// `unseen` are further files that the linker turned out to read. They come last, so other objects keep
+/// their IDs.
+pub fn load(line: &LinkLine, linker: Option<&Linker>, unseen: &[PathBuf]) -> Result<Inputs> {
     let named: Vec<&Path> = (line.items.iter())
         .filter_map(|item| match item {
             Item::File { arg, .. } => Some(Path::new(&line.args[*arg])),
@@ -80,24 +82,13 @@ pub fn load(line: &LinkLine, linker: Option<&Linker>) -> Result<Inputs> {
     for item in &line.items {
         loader.item(item, line, &mut search)?;
     }
+    for path in unseen {
+        loader.file(Some(path.clone()), path.as_os_str().as_bytes(), Mode::default(), &mut search)?;
+    }
 
     let Loader { parts, mut inputs, .. } = loader;
     inputs.objects = parallel::map(&parts, scan_cost, scan);
-    forget_linked_code(&mut inputs.objects);
     Ok(inputs)
-}
-
-/// Drops the device code of objects whose hooks another input defines: another tool has linked that code.
-fn forget_linked_code(objects: &mut [Object]) {
-    let offloads = objects.iter().flat_map(|object| &object.offload);
-    let supplied: FxHashSet<Vec<u8>> =
-        offloads.flat_map(|offload| &offload.supplied_hooks).cloned().collect();
-    for offload in objects.iter_mut().flat_map(|object| &mut object.offload) {
-        if offload.hooks.iter().any(|hook| supplied.contains(hook)) {
-            offload.hooks.clear();
-            offload.images.clear();
-        }
-    }
 }
 
 /// Estimates the cost of scanning `part`. Only an ELF file's section table is read, but bitcode is decoded.

@@ -53,8 +53,9 @@ fn read_offload(object: &Object) -> Result<Offload> {
     offload.images = image::images_in(&carrier.into_holders(&object.part, scope)?)?;
     offload.images.retain(|image| match image.producer {
         Producer::Clang => image.is_relocatable,
+        // A file of only device functions has no hooks.
+        Producer::OldClang => true,
         // Without an undefined hook, the object's device link has been done.
-        Producer::OldClang => !offload.hooks.is_empty(),
         Producer::Nvcc { .. } => !offload.hooks.is_empty() && nvcc::is_linkable(image),
         Producer::Unknown => false,
     });
@@ -73,6 +74,12 @@ fn read_hooks(offload: &mut Offload, symbols: &[Symbol]) -> Result<()> {
         let hooks = if symbol.is_definition() { &mut offload.supplied_hooks } else { &mut offload.hooks };
         hooks.push(symbol.name.to_vec());
     }
+    let is_registration_call = |name: &[u8]| {
+        let what = name.strip_prefix(b"__cudaRegister").or_else(|| name.strip_prefix(b"__hipRegister"));
+        matches!(what, Some(b"Function" | b"Var" | b"ManagedVar" | b"Surface" | b"Texture"))
+    };
+    offload.calls_runtime =
+        !offload.hooks.is_empty() && symbols.iter().any(|symbol| is_registration_call(symbol.name));
     ensure!(
         offload.hooks.is_empty() || offload.supplied_hooks.is_empty(),
         "it merges device code that is linked with device code that is not"

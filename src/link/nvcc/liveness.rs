@@ -3,7 +3,8 @@
 use anyhow::Result;
 use rustc_hash::FxHashSet;
 
-use super::modules::{hides_symbols, symbols_of};
+use super::host_names::HostNames;
+use crate::format::symbols::Symbol;
 use crate::format::{Format, elf, host_references};
 use crate::link::args::linker::LinkLine;
 use crate::link::objects::ObjectId;
@@ -14,7 +15,7 @@ use crate::sys::parallel;
 /// takes us to find out whether there is anything to drop.
 const MANY_PATTERNS: usize = 300;
 
-/// `group` may be that of any GPU, since the kernels are the same for all.
+/// `group` may be any GPU's that has all of nvcc's objects, since the kernels are the same for all.
 pub fn keeps_all_kernels(line: &LinkLine, selection: &Selection, group: &Group) -> bool {
     // Code that is linked against our output later may name any kernel.
     line.shared
@@ -45,10 +46,8 @@ fn plain_code_may_name_kernels(selection: &Selection, group: &Group) -> Result<b
             return Ok(false);
         }
         // With LTO IR alone we cannot tell a kernel from any other host function.
-        Ok(hides_symbols(member)
-            || symbols_of(member)?
-                .iter()
-                .any(|symbol| symbol.is_definition() && reached.contains(symbol.name)))
+        let is_reached = |symbol: &Symbol| symbol.is_definition() && reached.contains(symbol.name);
+        Ok(member.symbols()?.is_none_or(|symbols| symbols.iter().any(is_reached)))
     };
     let cost = |member: &Member| member.source.object.part.data.len() / 4;
     let answers: Vec<bool> =
@@ -57,27 +56,13 @@ fn plain_code_may_name_kernels(selection: &Selection, group: &Group) -> Result<b
 }
 
 fn has_nothing_to_drop(group: &Group) -> Result<bool> {
-    let patterns =
-        group.members.iter().map(|member| host_references::patterns(&member.source.object.part.data));
-    let patterns: Vec<Vec<&[u8]>> = patterns.collect::<Result<_>>()?;
-    if patterns.iter().map(Vec::len).sum::<usize>() < MANY_PATTERNS
-        || group.images().any(|image| !image.is(Format::Cubin))
-    {
+    let names = HostNames::of(group.members.iter().map(|member| &member.source))?;
+    if names.count < MANY_PATTERNS || group.images().any(|image| !image.is(Format::Cubin)) {
         return Ok(false);
     }
-    let members: Vec<(&Member, &Vec<&[u8]>)> = group.members.iter().zip(&patterns).collect();
-    let all_named = parallel::map(
-        &members,
-        |(member, _)| member.source.object.part.data.len(),
-        |(member, own)| -> Result<bool> {
-            // Most kernels are named by their own object, so try its patterns first.
-            let is_named = |name: &Vec<u8>| {
-                own.iter()
-                    .chain(patterns.iter().flatten())
-                    .any(|pattern| host_references::matches(pattern, name))
-            };
-            Ok(host_references::droppable(member.image.data()?)?.iter().all(is_named))
-        },
-    );
-    all_named.into_iter().try_fold(true, |all, named| Ok(all && named?))
+    let is_all_named = |member: &Member| -> Result<bool> {
+        Ok(host_references::droppable(member.image.data()?)?.iter().all(|name| names.patterns.matches(name)))
+    };
+    let answers = parallel::map(&group.members, |member| member.source.object.part.data.len(), is_all_named);
+    answers.into_iter().try_fold(true, |all, named| Ok(all && named?))
 }

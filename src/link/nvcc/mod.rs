@@ -3,14 +3,20 @@
 //! Such an object holds one fat binary for each source file, or module. It has no offload entries: each
 //! module's constructor calls a hook, which the device link defines, to have its kernels registered.
 
+mod host_names;
 mod liveness;
 mod modules;
 mod nvlink;
 mod registration;
+mod separate;
+mod stale;
 
+pub use host_names::HostNames;
 pub use modules::{
-    closest_of_each_module, hides_symbols, is_fallback_ptx, is_linkable, is_lto_ir, module_count,
-    needs_host_code, nvlink_takes_host_object, symbols_of, take_members_with_unknown_symbols,
+    closest_of_each_module, hides_symbols, is_fallback_ptx, is_from_nvcc, is_linkable, is_lto_ir,
+    module_count, nvlink_takes_host_object, take_members_with_unknown_symbols,
 };
 pub use nvlink::NvlinkOptions;
 pub use registration::refuse_duplicate_modules;
+pub use separate::separate_from_clang;
+pub use stale::check_device_links;

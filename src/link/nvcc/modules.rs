@@ -1,15 +1,12 @@
 //! Which of a module's images a device link uses, and what can be known of them.
 
-use anyhow::Result;
-
 use crate::format::Format;
 use crate::format::fatbin::Kind;
-use crate::format::symbols::Symbol;
 use crate::input::image::{DeviceImage, ImageFormat, Producer};
 use crate::link::objects::Offload;
 use crate::link::selection::Member;
 
-pub(super) fn module_of(image: &DeviceImage) -> Option<usize> {
+fn module_of(image: &DeviceImage) -> Option<usize> {
     match image.producer {
         Producer::Nvcc { module } => Some(module),
         _ => None,
@@ -26,14 +23,12 @@ pub fn is_lto_ir(image: &DeviceImage) -> bool {
     image.format == ImageFormat::LtoIr
 }
 
-/// Whether the image works only with its object's host code in the link, which registers it.
-pub fn needs_host_code(image: &DeviceImage) -> bool {
+pub fn is_from_nvcc(image: &DeviceImage) -> bool {
     module_of(image).is_some()
 }
 
-/// Takes out of `spare` the archive members that may be needed without our being able to tell: those whose
-/// symbols cannot be read and, if the same is true of one of `linked`, all of nvcc's. nvcc itself gives
-/// nvlink every member.
+/// Removes and returns the `spare` members whose definitions are unknown. If the undefined symbols of a
+/// `linked` member are unknown, it returns all of nvcc's members, as nvcc gives nvlink every member.
 pub fn take_members_with_unknown_symbols<'a>(
     spare: &mut Vec<Member<'a>>,
     linked: &[Member],
@@ -45,8 +40,9 @@ pub fn take_members_with_unknown_symbols<'a>(
     spare.extract_if(.., is_undecidable).collect()
 }
 
+/// Whether the member is LTO IR with nothing beside it that tells its symbols.
 pub fn hides_symbols(member: &Member) -> bool {
-    readable_image(member).is_none()
+    is_lto_ir(member.image) && matches!(member.symbols(), Ok(None))
 }
 
 /// How many modules an object has, if it is nvcc's.
@@ -69,18 +65,6 @@ pub fn closest_of_each_module<'a, Rank>(ranked: &mut Vec<(Rank, &'a DeviceImage)
     images.sort_by_key(|image| module_of(image));
     images.dedup_by_key(|image| module_of(image));
     images
-}
-
-/// The symbols of LTO IR cannot be read, so PTX or a cubin of the same module stands in for it.
-fn readable_image<'a>(member: &Member<'a>) -> Option<&'a DeviceImage> {
-    let Member { source, image } = *member;
-    let stands_in = |other: &&DeviceImage| other.producer == image.producer && !is_lto_ir(other);
-    if is_lto_ir(image) { source.offload.images.iter().find(stands_in) } else { Some(image) }
-}
-
-/// The symbols of a member from any producer. Empty if it [`hides_symbols`].
-pub fn symbols_of<'a>(member: &Member<'a>) -> Result<&'a [Symbol<'a>]> {
-    readable_image(member).map_or(Ok(&[]), DeviceImage::symbols)
 }
 
 /// Whether nvlink gets the object itself, from which it also learns which kernels the host names.

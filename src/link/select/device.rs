@@ -8,75 +8,70 @@ use super::host::Prediction;
 use crate::format::symbols::{State, Symbol};
 use crate::format::{Format, cubin, elf};
 use crate::input::image::DeviceImage;
-use crate::link::nvcc::{self, symbols_of};
+use crate::link::nvcc;
 use crate::link::objects::{Inputs, ObjectId};
 use crate::link::selection::{Group, Member, Reason, Source};
 use crate::origin::Printable;
 use crate::sys::parallel;
-use crate::target::{Consumer, Family, Form, OffloadKind, Target};
+use crate::target::{Consumer, Family, Form, Target};
 
+/// `requested` are the GPUs that the user named, if any.
 pub fn groups<'a>(
     inputs: &'a Inputs,
     taken: &[Source<'a>],
+    unused: &[Source<'a>],
     targets: &[Target],
+    requested: &[String],
     host: &Prediction,
 ) -> Result<Vec<Group<'a>>> {
-    let is_taken: FxHashSet<ObjectId> = taken.iter().map(|source| source.id).collect();
-    // `Inputs::unread` reports the objects that are too damaged to scan.
-    let unused: Vec<Source> = (inputs.objects.iter().enumerate())
-        .filter(|(id, object)| object.may_offload() && !is_taken.contains(id))
-        .filter_map(|(id, object)| {
-            Some(Source { id, object, offload: object.offload().ok()?, reason: Reason::Named })
-        })
-        .collect();
     let cost = |_: &Target| (taken.len() + unused.len()) * (16 << 10);
     let groups = parallel::map(targets, cost, |target| {
         let mut members: Vec<Member> = Vec::with_capacity(taken.len());
         for source in taken {
             members.extend(best_fit::members(source, target)?);
         }
-        let mut kinds: Vec<OffloadKind> = members
-            .iter()
-            .map(|member| member.image.kind)
-            .filter(|&kind| kind != OffloadKind::None)
-            .collect();
-        ensure!(!kinds.is_empty(), "none of the inputs has device code that {target} can run");
-        kinds.sort();
-        kinds.dedup();
-        let mut group = Group { target: target.clone(), kinds, members, unread: Vec::new() };
-        add_needed_members(&mut group, &unused, inputs, host)?;
+        let mut group = Group::new(target, members);
+        ensure!(!group.kinds.is_empty(), "none of the inputs has device code that {target} can run");
+        add_needed_members(&mut group, unused, inputs, host)?;
         Ok(group)
     });
     let mut groups: Vec<Group> = groups.into_iter().collect::<Result<_>>()?;
-    let is_left_out = groups.iter().map(|group| is_library_only_gpu(group, &groups));
+    let is_left_out = groups.iter().map(|group| {
+        let is_requested = requested.iter().any(|arch| Family::of_arch(arch) == group.target.family());
+        Ok(!is_requested && is_library_only_gpu(group, &groups)?)
+    });
     let mut is_left_out = is_left_out.collect::<Result<Vec<bool>>>()?.into_iter();
     groups.retain(|_| is_left_out.next() == Some(false));
     Ok(groups)
 }
 
-/// Whether the group holds only a library that was built for an earlier GPU than the program, and cannot be
-/// linked because it calls the program. The later GPU's group then has both.
+/// Whether only a library asks for this GPU, and cannot be linked for it because it calls device code that
+/// the program has only for other GPUs.
 fn is_library_only_gpu(group: &Group, groups: &[Group]) -> Result<bool> {
     let ids = |group: &Group| -> FxHashSet<ObjectId> {
         group.members.iter().map(|member| member.source.id).collect()
     };
-    let is_later = |other: &&Group| {
+    let is_from_archives = group.members.iter().all(|member| !matches!(member.source.reason, Reason::Named));
+    // An object on the command line counts as a library only if a later GPU links the same code.
+    let has_more = |other: &&Group| {
         other.members.len() > group.members.len()
-            && group.target.fit(Form::Machine, &other.target, Consumer::Link).is_some()
+            && (is_from_archives || group.target.fit(Form::Machine, &other.target, Consumer::Link).is_some())
     };
-    let Some(later) = groups.iter().filter(is_later).find(|other| ids(group).is_subset(&ids(other))) else {
+    let Some(fuller) = groups.iter().filter(has_more).find(|other| ids(group).is_subset(&ids(other))) else {
         return Ok(false);
     };
     let defined = symbol_names(group, |symbol| symbol.is_definition())?;
-    let defined_later = symbol_names(later, |symbol| symbol.is_definition())?;
+    let defined_there = symbol_names(fuller, |symbol| symbol.is_definition())?;
     let undefined = symbol_names(group, |symbol| symbol.state == State::Undefined)?;
-    Ok(undefined.iter().any(|name| !defined.contains(name) && defined_later.contains(name)))
+    Ok(undefined.iter().any(|name| !defined.contains(name) && defined_there.contains(name)))
 }
 
 fn symbol_names<'a>(group: &Group<'a>, is_wanted: fn(&Symbol) -> bool) -> Result<FxHashSet<&'a [u8]>> {
     let mut names: FxHashSet<&[u8]> = FxHashSet::default();
     for member in &group.members {
-        names.extend(symbols_of(member)?.iter().filter(|symbol| is_wanted(symbol)).map(|symbol| symbol.name));
+        names.extend(
+            member.known_symbols()?.iter().filter(|symbol| is_wanted(symbol)).map(|symbol| symbol.name),
+        );
     }
     Ok(names)
 }
@@ -114,7 +109,7 @@ impl<'a> UnusedMembers<'a> {
         spare.undecidable = nvcc::take_members_with_unknown_symbols(&mut members, &group.members);
         spare.undecidable.iter_mut().for_each(|member| member.source.reason = Reason::DeviceMayNeed);
         for member in members {
-            match symbols_of(&member) {
+            match member.known_symbols() {
                 Ok(symbols) => {
                     for symbol in symbols.iter().filter(|symbol| symbol.is_definition()) {
                         spare.definers.entry(symbol.name).or_insert(member);
@@ -127,6 +122,24 @@ impl<'a> UnusedMembers<'a> {
     }
 }
 
+/// Whether an archive member without entries or hooks, taken or not, has a strong definition of a symbol
+/// that the group defines weakly.
+fn depends_on_silent_member(group: &Group, unused: &FxHashMap<&[u8], Member>) -> Result<bool> {
+    let is_silent =
+        |Member { source, .. }: &Member| source.offload.tables.is_empty() && source.offload.hooks.is_empty();
+    let is_predicted = |member: &&Member| matches!(member.source.reason, Reason::HostNeeds { .. });
+    let mut seen: FxHashSet<*const DeviceImage> = FxHashSet::default();
+    let mut strong: FxHashSet<&[u8]> = FxHashSet::default();
+    for member in group.members.iter().filter(is_predicted).chain(unused.values()) {
+        if is_silent(member) && seen.insert(member.image) {
+            let defined = member.known_symbols()?.iter().filter(|symbol| symbol.state == State::Defined);
+            strong.extend(defined.map(|symbol| symbol.name));
+        }
+    }
+    Ok(!strong.is_empty()
+        && !symbol_names(group, |symbol| symbol.state == State::WeakDefined)?.is_disjoint(&strong))
+}
+
 /// Adds the members that the host does not need but that define what the device code lacks.
 fn add_needed_members<'a>(
     group: &mut Group<'a>,
@@ -136,6 +149,7 @@ fn add_needed_members<'a>(
 ) -> Result<()> {
     let UnusedMembers { definers, mut undecidable, errors } = UnusedMembers::new(unused, group);
     group.unread = errors;
+    group.depends_on_silent_member = depends_on_silent_member(group, &definers)?;
     if definers.is_empty() && undecidable.is_empty() {
         return Ok(());
     }
@@ -148,7 +162,7 @@ fn add_needed_members<'a>(
     let (mut members_read, mut next): (usize, usize) = (0, 0);
     loop {
         for member in &group.members[members_read..] {
-            for symbol in symbols_of(member)? {
+            for symbol in member.known_symbols()? {
                 if symbol.is_definition() {
                     defined.insert(symbol.name);
                 } else if symbol.state == State::Undefined && !comes_from_driver(symbol.name, member.image) {
@@ -174,7 +188,7 @@ fn add_needed_members<'a>(
         }
         // Fail if the host and the device would take this symbol, or a weak one that the member overrides,
         // from different objects.
-        let strong = symbols_of(&member)?.iter().filter(|other| other.state == State::Defined);
+        let strong = member.known_symbols()?.iter().filter(|other| other.state == State::Defined);
         for Symbol { name, .. } in strong.filter(|other| other.name == symbol || defined.contains(other.name))
         {
             // A shared library has had a device link of its own, so its definitions do not conflict.

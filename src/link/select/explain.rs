@@ -17,6 +17,8 @@ impl Selection<'_> {
             }
         }
         let is_taken: FxHashSet<ObjectId> = self.taken.iter().map(|source| source.id).collect();
+        let links: FxHashMap<ObjectId, ObjectId> =
+            self.linked_elsewhere.iter().map(|(source, link)| (source.id, *link)).collect();
         let mut lines: Vec<String> = Vec::new();
         for (id, object) in self.inputs.objects.iter().enumerate() {
             let offload = match object.offload() {
@@ -31,6 +33,12 @@ impl Selection<'_> {
                 lines.push(match uses.get(&std::ptr::from_ref(image)) {
                     Some((reason, gpus)) => {
                         format!("taken {subject} for {}: {}", gpus.join(", "), self.describe(*reason))
+                    }
+                    None if links.contains_key(&id) => {
+                        format!(
+                            "left  {subject}: already device-linked by {}",
+                            self.inputs.objects[links[&id]].part.origin
+                        )
                     }
                     None if is_taken.contains(&id) => {
                         format!("left  {subject}: it is not the object's best fit for any GPU of the link")

@@ -19,7 +19,8 @@ use crate::target::{OffloadKind, Target};
 /// Past this many objects, the warnings only name them.
 const MAX_DETAILED: usize = 10;
 
-pub fn warnings(inputs: &Inputs, taken: &[Source], groups: &[Group]) -> Vec<String> {
+/// The warnings, and the objects that they name.
+pub fn warnings(inputs: &Inputs, taken: &[Source], groups: &[Group]) -> (Vec<String>, BTreeSet<ObjectId>) {
     let mut linked: FxHashMap<ObjectId, Vec<Vec<&DeviceImage>>> = FxHashMap::default();
     for (index, group) in groups.iter().enumerate() {
         for Member { source, image } in &group.members {
@@ -51,6 +52,8 @@ pub fn warnings(inputs: &Inputs, taken: &[Source], groups: &[Group]) -> Vec<Stri
     // A bare package on the line may hold the code of any object.
     let bare =
         with_kernels().filter(|source| source.offload.images.is_empty() && inputs.package_args.is_empty());
+    let mut warned_of: BTreeSet<ObjectId> = gaps.iter().map(|(source, _)| source.id).collect();
+    warned_of.extend(bare.clone().map(|source| source.id));
     warnings.extend(Source::names(bare).map(|names| format!("no device code in {names}, though they declare kernels or device variables; embed it with fatlink-embed")));
     let is_unclaimed = |source: &&Source| {
         let images = &source.offload.images;
@@ -58,11 +61,12 @@ pub fn warnings(inputs: &Inputs, taken: &[Source], groups: &[Group]) -> Vec<Stri
             && images.iter().all(|image| image.kind == OffloadKind::None)
             && !linked.contains_key(&source.id)
     };
+    warned_of.extend(taken.iter().filter(is_unclaimed).map(|source| source.id));
     warnings.extend(
         Source::names(taken.iter().filter(is_unclaimed))
             .map(|names| format!("the device code in {names} is left out, since it names no runtime; pack it with kind=openmp, cuda or hip")),
     );
-    warnings
+    (warnings, warned_of)
 }
 
 /// Names the GPUs for which an object lacks kernels that it has for others. `linked` holds its

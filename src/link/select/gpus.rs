@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::input::image::DeviceImage;
+use crate::format::Format;
+use crate::input::image::{DeviceImage, Producer};
 use crate::link::nvcc;
 use crate::link::selection::{Reason, Source};
 use crate::origin::Printable;
@@ -17,30 +18,24 @@ const MAX_TARGETS: usize = 256;
 /// have for the same vendor.
 pub fn choose(taken: &[Source], wanted: &[String]) -> Result<Vec<Target>> {
     taken.iter().try_for_each(check)?;
-    // A library is often built for more GPUs than the program; images for those would lack the
-    // program's own kernels. So a member adds GPUs only if it has nothing for the program's.
-    let is_program =
-        |source: &&Source| matches!(source.reason, Reason::Named) && source.offload.registers_something();
+    // PTX can be assembled for the GPUs of the other objects, so it asks for its own only if it fits none.
+    let has_only_ptx = |source: &&Source| source.offload.images.iter().all(|image| image.is(Format::Ptx));
+    let (ptx, others): (Vec<&Source>, Vec<&Source>) =
+        taken.iter().filter(|source| asks_for_gpus(source)).partition(has_only_ptx);
     let mut gpus = Gpus::default();
-    taken.iter().filter(is_program).for_each(|source| gpus.add(source));
-    let of_program: Vec<&Target> = gpus.0.values().copied().collect();
-    within_limit(of_program.len())?;
-    for source in taken.iter().filter(|source| !is_program(source) && !source.reason.is_for_device()) {
-        let fits = |gpu: &&Target| {
-            source.offload.images.iter().any(|image| image.fit(gpu, Consumer::Link).is_some())
-        };
-        let serves = |image: &DeviceImage| {
-            of_program.iter().any(|gpu| gpu.processor() == image.target.processor() && fits(gpu))
-        };
-        if matches!(source.reason, Reason::Named) || !source.offload.images.iter().all(serves) {
-            gpus.add(source);
-        }
-    }
+    gpus.add_all(&others)?;
+    let with_machine_code: Vec<&Target> = gpus.0.values().copied().collect();
+    gpus.add_all(
+        &ptx.into_iter().filter(|source| !serves_all(source, &with_machine_code)).collect::<Vec<&Source>>(),
+    )?;
 
     let mut targets: Vec<Target> = gpus.0.into_values().cloned().collect();
+    if let Some(arch) = wanted.iter().find(|arch| Family::of_arch(arch).is_none()) {
+        bail!("--gpu={}: name a GPU as in sm_90 or gfx90a", Printable(arch.as_bytes()));
+    }
     for family in [Family::Nvidia, Family::Amd] {
         let named: Vec<&String> =
-            wanted.iter().filter(|arch| arch.starts_with("gfx") == (family == Family::Amd)).collect();
+            wanted.iter().filter(|arch| Family::of_arch(arch) == Some(family)).collect();
         let Some(first) = named.first() else { continue };
         let Some(triple) =
             targets.iter().find(|target| target.family() == Some(family)).map(|target| target.triple.clone())
@@ -88,6 +83,21 @@ pub fn choose(taken: &[Source], wanted: &[String]) -> Result<Vec<Target>> {
         .collect())
 }
 
+fn asks_for_gpus(source: &Source) -> bool {
+    // Without hooks, the code of clang's old driver is only device functions. It may already be part of a
+    // device link by clang, of which it shows no sign.
+    let is_library = source.offload.hooks.is_empty()
+        && source.offload.images.iter().any(|image| image.producer == Producer::OldClang);
+    !source.reason.is_for_device() && !is_library
+}
+
+/// Whether, for each kind of processor that it has code for, the object has code for one of `gpus`.
+fn serves_all(source: &Source, gpus: &[&Target]) -> bool {
+    let images = &source.offload.images;
+    let fits = |gpu: &Target| images.iter().any(|image| image.fit(gpu, Consumer::Link).is_some());
+    images.iter().all(|image| gpus.iter().any(|gpu| gpu.processor() == image.target.processor() && fits(gpu)))
+}
+
 fn within_limit(count: usize) -> Result<()> {
     ensure!(count <= MAX_TARGETS, "the inputs are for {count} different GPUs; the limit is {MAX_TARGETS}");
     Ok(())
@@ -121,6 +131,23 @@ fn check(source: &Source) -> Result<()> {
 struct Gpus<'a>(BTreeMap<(&'a str, &'a str), &'a Target>);
 
 impl<'a> Gpus<'a> {
+    /// A library is often built for more GPUs than the program, and images for those would lack the
+    /// program's own kernels. So an archive member adds GPUs only if it has nothing for the program's.
+    fn add_all(&mut self, sources: &[&Source<'a>]) -> Result<()> {
+        let is_named = |source: &Source| matches!(source.reason, Reason::Named);
+        let mut of_program = Gpus::default();
+        for source in sources.iter().filter(|source| is_named(source) && source.offload.registers_something())
+        {
+            of_program.add(source);
+        }
+        let of_program: Vec<&Target> = of_program.0.into_values().collect();
+        within_limit(of_program.len())?;
+        for source in sources.iter().filter(|source| is_named(source) || !serves_all(source, &of_program)) {
+            self.add(source);
+        }
+        within_limit(self.0.len())
+    }
+
     fn add(&mut self, source: &Source<'a>) {
         let asks_for_link = |image: &&DeviceImage| {
             image.kind != OffloadKind::None && !nvcc::is_fallback_ptx(image, source.offload)

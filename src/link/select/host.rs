@@ -88,11 +88,13 @@ struct Resolver<'a, 'b> {
     wrappers: FxHashMap<&'a [u8], &'a [u8]>,
 }
 
+/// `own_hooks` are defined by the registration object, which comes first on the linker's line.
 pub fn predict<'a>(
     inputs: &'a Inputs,
     line: &'a LinkLine,
     flavor: Flavor,
     corrections: &Corrections,
+    own_hooks: impl Iterator<Item = &'a [u8]>,
 ) -> Result<Prediction<'a>> {
     let mut seen: FxHashSet<ObjectId> = FxHashSet::default();
     let named: Vec<ObjectId> = (inputs.sequence.iter())
@@ -102,7 +104,8 @@ pub fn predict<'a>(
         })
         .collect();
     // Skip symbol resolution unless some lazy object may hold device code.
-    if inputs.objects.iter().enumerate().all(|(id, object)| !object.may_offload() || seen.contains(&id)) {
+    let matters = |object: &Object| object.may_offload() || object.supplies_hooks();
+    if inputs.objects.iter().enumerate().all(|(id, object)| !matters(object) || seen.contains(&id)) {
         return Ok(Prediction {
             taken: named.into_iter().map(|id| (id, Reason::Named)).collect(),
             ..Prediction::default()
@@ -116,6 +119,9 @@ pub fn predict<'a>(
     }
 
     let mut resolver = Resolver::new(inputs, line, flavor, &symbols, corrections);
+    for hook in own_hooks {
+        resolver.prediction.slots.entry(hook).or_default().status = Status::Defined(None);
+    }
     match flavor {
         Flavor::Mold => resolver.resolve_by_rank(line, &named),
         Flavor::Bfd | Flavor::Gold | Flavor::Lld => resolver.resolve_in_order(line),

@@ -10,15 +10,22 @@ mod host;
 mod runtimes;
 #[cfg(test)]
 mod tests;
+mod weak;
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use rustc_hash::FxHashMap;
 
 use super::args::request::Request;
 use super::nvcc;
 use super::objects::{Inputs, ObjectId};
-use super::selection::{Corrections, Member, Reason, Selection, Source};
+use super::selection::{Corrections, Group, Member, Reason, Selection, Source};
+use crate::format::Format;
+use crate::format::bitcode::Bitcode;
+use crate::format::elf::Elf;
+use crate::format::symbols::State;
+use host::Prediction;
 
 pub fn select<'a>(
     inputs: &'a Inputs,
@@ -27,36 +34,126 @@ pub fn select<'a>(
 ) -> Result<Selection<'a>> {
     // Some device code works only if its host code is linked too. A member that the device needs is then
     // taken for the host as well, which may take further members, so repeat until nothing is added.
-    let mut for_device: BTreeMap<ObjectId, Reason> = BTreeMap::new();
+    let mut for_device: BTreeMap<ObjectId, Source> = BTreeMap::new();
     loop {
         let forced: Corrections =
             for_device.keys().map(|&id| (id, true)).chain(corrections.clone()).collect();
-        let host = host::predict(inputs, &request.line, request.flavor(), &forced)?;
-        let mut taken: Vec<Source> = Vec::new();
-        for &(id, reason) in &host.taken {
-            let object = &inputs.objects[id];
-            let offload = object.offload()?;
-            if !offload.is_empty() {
-                taken.push(Source {
-                    id,
-                    object,
-                    offload,
-                    reason: for_device.get(&id).copied().unwrap_or(reason),
-                });
-            }
-        }
-        let groups = device::groups(inputs, &taken, &gpus::choose(&taken, &request.options.gpus)?, &host)?;
+        let own_hooks = for_device.values().flat_map(|source| &source.offload.hooks).map(Vec::as_slice);
+        let host = host::predict(inputs, &request.line, request.flavor(), &forced, own_hooks)?;
+        let Sources { taken, unused, linked_elsewhere } = sort_objects(inputs, &host, &for_device)?;
+        let targets = gpus::choose(&taken, &request.options.gpus)?;
+        let groups = device::groups(inputs, &taken, &unused, &targets, &request.options.gpus, &host)?;
+
         let known = for_device.len();
-        for Member { source, image } in groups.iter().flat_map(|group| &group.members) {
-            if source.reason.is_for_device() && nvcc::needs_host_code(image) {
-                for_device.insert(source.id, source.reason);
+        for member in groups.iter().flat_map(|group| &group.members) {
+            let source = member.source;
+            if source.reason.is_for_device()
+                && !for_device.contains_key(&source.id)
+                && needs_host_code(member, &host)?
+            {
+                for_device.insert(source.id, source);
             }
         }
-        if for_device.len() == known {
-            let mut warnings = gaps::warnings(inputs, &taken, &groups);
-            warnings.extend(runtimes::check(inputs, &taken)?);
-            let host_objects: Vec<ObjectId> = host.taken.iter().map(|&(id, _)| id).collect();
-            return Ok(Selection { inputs, host_objects, taken, groups, warnings });
+        if for_device.len() > known {
+            continue;
+        }
+
+        let (mut warnings, warned_of) = gaps::warnings(inputs, &taken, &groups);
+        warnings.extend(runtimes::check(inputs, &taken)?);
+        let host_objects: Vec<ObjectId> = host.taken.iter().map(|&(id, _)| id).collect();
+        let mut groups: Vec<Group> =
+            if request.options.emit_fatbin_only { groups } else { nvcc::separate_from_clang(groups)? };
+        warnings.extend(weak::resolve(inputs, &request.line, &host_objects, &taken, &mut groups)?);
+        // The registration object already refers to each of nvcc's modules.
+        let others = for_device.values().filter(|source| nvcc::module_count(source.offload).is_none());
+        let host_roots: Vec<&[u8]> = others.map(symbol_to_take).collect::<Result<_>>()?;
+        return Ok(Selection {
+            inputs,
+            host_objects,
+            taken,
+            groups,
+            linked_elsewhere,
+            host_roots,
+            warnings,
+            warned_of,
+        });
+    }
+}
+
+/// The objects with device code or entries.
+#[derive(Default)]
+struct Sources<'a> {
+    taken: Vec<Source<'a>>,
+    /// The archive members that the host does not take.
+    unused: Vec<Source<'a>>,
+    linked_elsewhere: Vec<(Source<'a>, ObjectId)>,
+}
+
+fn sort_objects<'a>(
+    inputs: &'a Inputs,
+    host: &Prediction<'a>,
+    for_device: &BTreeMap<ObjectId, Source<'a>>,
+) -> Result<Sources<'a>> {
+    // Another tool's device link counts only if the host linker takes its object.
+    let mut suppliers: FxHashMap<&[u8], ObjectId> = FxHashMap::default();
+    let mut is_taken = vec![false; inputs.objects.len()];
+    for &(id, _) in &host.taken {
+        suppliers.extend(inputs.objects[id].offload()?.supplied_hooks.iter().map(|hook| (&hook[..], id)));
+        is_taken[id] = true;
+    }
+    let supplier =
+        |source: &Source| source.offload.hooks.iter().find_map(|hook| suppliers.get(&hook[..]).copied());
+
+    let mut sources = Sources::default();
+    for &(id, reason) in &host.taken {
+        let object = &inputs.objects[id];
+        let source =
+            for_device.get(&id).copied().unwrap_or(Source { id, object, offload: object.offload()?, reason });
+        match supplier(&source) {
+            Some(link) => sources.linked_elsewhere.push((source, link)),
+            None => sources.taken.extend((!source.offload.is_empty()).then_some(source)),
         }
     }
+    for (id, object) in
+        inputs.objects.iter().enumerate().filter(|&(id, object)| !is_taken[id] && object.may_offload())
+    {
+        // `Inputs::unread` reports the members that are too damaged to scan.
+        let source =
+            object.offload().ok().map(|offload| Source { id, object, offload, reason: Reason::Named });
+        sources.unused.extend(source.filter(|source| supplier(source).is_none()));
+    }
+    Ok(sources)
+}
+
+/// Whether the member's device code works only if its host code registers it. That is so for all of nvcc's,
+/// and for a variable that the device reaches through a pointer which the runtime must set.
+fn needs_host_code(member: &Member, host: &Prediction) -> Result<bool> {
+    let Source { id, object, offload, .. } = member.source;
+    if nvcc::is_from_nvcc(member.image) || !offload.registers_something() {
+        return Ok(nvcc::is_from_nvcc(member.image));
+    }
+    // Private variables count too.
+    let data = &object.part.data;
+    let names: Result<Vec<&[u8]>> = match Format::of(data) {
+        Format::Bitcode => Bitcode::parse(data)
+            .and_then(|bitcode| Ok(bitcode.globals()?.iter().map(|global| global.name).collect())),
+        _ => {
+            Elf::parse(data).and_then(|elf| Ok(elf.named_symbols()?.iter().map(|(name, _)| *name).collect()))
+        }
+    };
+    let needs_pointer = |name: &&[u8]| name.ends_with(b".managed") || name.ends_with(b"_decl_tgt_ref_ptr");
+    let names = names.with_context(|| member.source.origin().to_string())?;
+    Ok(names.into_iter().filter(needs_pointer).any(|name| host.definition(name, id).is_none()))
+}
+
+/// A symbol by which the host linker can be made to take an archive member.
+fn symbol_to_take<'a>(source: &Source<'a>) -> Result<&'a [u8]> {
+    let defined = source.object.symbols()?.iter().filter(|symbol| symbol.is_definition());
+    // Another object is least likely to have a strong one too.
+    let symbol = defined.min_by_key(|symbol| (symbol.state != State::Defined, symbol.is_comdat));
+    Ok(symbol
+        .with_context(|| {
+            format!("{}: the device needs its host code, which defines no symbol", source.origin())
+        })?
+        .name)
 }

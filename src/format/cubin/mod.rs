@@ -1,5 +1,7 @@
 //! Reads the target GPU and the kernels of a cubin, NVIDIA's ELF format for device code.
 
+mod definitions;
+
 use anyhow::{Context, Result};
 use bstr::ByteSlice;
 use object::elf::STT_FUNC;
@@ -11,6 +13,7 @@ use super::elf::{Elf, Section};
 use super::fields::Fields;
 use super::kernel::Kernel;
 use crate::target::{Sm, SmVariant};
+pub use definitions::{Definition, definitions, with_strong_definitions};
 
 pub const TRIPLE: &str = "nvptx64-nvidia-cuda";
 
@@ -135,6 +138,25 @@ pub fn without_random_names(data: &[u8]) -> Result<Vec<u8>> {
         }
     }
     Ok(image)
+}
+
+/// Whether a kernel limits its registers, by `-maxrregcount` or `__launch_bounds__`. The functions that it
+/// calls must then keep to that limit.
+pub fn limits_registers(data: &[u8]) -> Result<bool> {
+    const LAUNCH_BOUNDS: u8 = 0x05;
+    const REGISTER_LIMIT: u8 = 0x1B;
+    const NO_LIMIT: [u8; 2] = [255, 0];
+    let elf = Elf::parse(data)?;
+    let mut read = elf.reader();
+    for section in elf.sections.iter().filter(|section| elf.name_starts_with(section, b".nv.info.")) {
+        let is_limit = |&(name, value): &(u8, &[u8])| {
+            name == LAUNCH_BOUNDS || (name == REGISTER_LIMIT && value != NO_LIMIT)
+        };
+        if attributes(read(section)?)?.iter().any(is_limit) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// The name and value of each attribute in `.nv.info` or `.nv.compat`.
