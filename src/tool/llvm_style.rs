@@ -24,3 +24,12 @@ pub fn parse<T: clap::Parser>(args: impl Iterator<Item = OsString>) -> Result<T>
     }
     Ok(T::try_parse_from(args)?)
 }
+
+/// The value of a flag, as in `--archive=true`.
+pub fn boolean(text: &str) -> Result<bool, &'static str> {
+    match text {
+        "" | "1" | "true" | "True" | "TRUE" => Ok(true),
+        "0" | "false" | "False" | "FALSE" => Ok(false),
+        _ => Err("expected true or false"),
+    }
+}

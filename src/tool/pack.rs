@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::Parser;
+use clap::{ArgAction, Parser};
 
 use super::packing::{self, ReleaseOption};
 use crate::bytes::Rope;
@@ -18,9 +18,8 @@ use crate::input::image::{self, DeviceImage};
 use crate::input::part::Part;
 use crate::input::walk::{self, Scope};
 use crate::origin::{name_some, printable_path};
-use crate::sys::file;
-use crate::sys::output;
 use crate::sys::path::name_part;
+use crate::sys::{file, output, report};
 use crate::tool::image_spec::ImageSpec;
 use crate::tool::llvm_style;
 
@@ -38,7 +37,8 @@ pub struct Arguments {
     #[arg(long = "image", value_name = "SPEC")]
     images: Vec<OsString>,
     /// Extract the matches of each --image into the static library that its file= names
-    #[arg(long)]
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, value_parser = llvm_style::boolean)]
+    #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
     archive: bool,
     #[command(flatten)]
     release: ReleaseOption,
@@ -64,11 +64,10 @@ pub fn run(args: impl Iterator<Item = OsString>) -> Result<u8> {
         (None, None) => bail!("nothing to do: give -o FILE to pack, or an input file to extract from"),
         (None, Some(output)) => {
             ensure!(!arguments.archive, "--archive is for extracting, and -o packs");
-            ensure!(
-                !specs.is_empty(),
-                "nothing to pack into {}: give at least one --image",
-                printable_path(output)
-            );
+            if specs.is_empty() {
+                let text = format!("no --image is given, so {} is empty", printable_path(output));
+                report::message("fatlink-pack", "warning", text);
+            }
             output::deliver([(output, packing::pack(&specs, &arguments.release)?)])?;
         }
         (Some(input), None) => {

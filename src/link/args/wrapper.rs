@@ -99,9 +99,11 @@ pub const DOCUMENTED: [(&str, &[Definition]); 4] = [
     ]),
 ];
 
-/// Options of LLVM's wrapper that drivers pass, and that people have no reason to type.
+/// Options of LLVM's wrapper that drivers pass or that its help hides. People have no reason to type them.
 #[rustfmt::skip]
 const FROM_DRIVERS: &[(&str, Effect)] = &[
+    ("linker-arg", Value("", |options, value| options.device_linker.push(os_string(value)))),
+    ("compiler-arg", Value("", |options, value| options.device_compiler.push(os_string(value)))),
     ("device-debug", Flag(|options| options.device_compiler.push("-g"))),
     ("opt-level", Value("", |options, value| options.device_compiler.push(prefixed("-", value)))),
     ("ptxas-arg", Value("", |options, value| {
