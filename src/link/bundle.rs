@@ -215,7 +215,8 @@ fn registration(runtime: Runtime, builder: &PlanBuilder) -> Result<Registration>
     registration.hooks =
         hooks.filter(|hook| runtime_of(hook) == runtime && seen.insert(hook)).cloned().collect();
 
-    if request.line.gc_sections {
+    // After `-r`, a later link may collect garbage.
+    if request.line.gc_sections || request.line.relocatable {
         for source in &selection.taken {
             registration.retained.extend(source.object.entry_symbols()?.into_iter().map(<[u8]>::to_vec));
         }

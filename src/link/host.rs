@@ -18,7 +18,7 @@ use super::toolchain::WRAPPER_PROGRAM;
 use super::toolchain::linker::Flavor;
 use super::verify::Expectation;
 use crate::format::elf::Editor;
-use crate::format::{Format, depfile, package};
+use crate::format::{Format, depfile, entries, package};
 use crate::jobs::{Binding, Products};
 use crate::link::register::{HUGE_PAYLOAD, HUGE_SECTION};
 use crate::origin::printable_path;
@@ -216,6 +216,9 @@ impl<'a> HostLink<'a> {
                 }
             }
         }
+        for index in editor.find(entries::is_unretained_renamed_table) {
+            editor.retain(index);
+        }
         output::replace(&self.output, editor.finish()?)
     }
 
@@ -243,13 +246,15 @@ fn safeguards(request: &Request, selection: &Selection) -> Result<Vec<&'static s
         // In mold `safe` does not undo an earlier `all`.
         args.push(if request.flavor() == Flavor::Mold { "--icf=none" } else { "--icf=safe" });
     }
-    // The registration object keeps entries by their symbols, which `objcopy` may have made local.
+    // The registration object keeps entries by their symbols, which `objcopy` may have made local. And not every
+    // output of `-r` keeps its own.
     if request.line.gc_sections && matches!(request.flavor(), Flavor::Bfd | Flavor::Lld) {
+        let mut may_lose_entries = selection.inputs.has_unretained_table();
         for source in selection.taken.iter().filter(|source| !source.offload.tables.is_empty()) {
-            if source.object.entry_symbols()?.is_empty() {
-                args.extend(["-z", "nostart-stop-gc"]);
-                break;
-            }
+            may_lose_entries |= source.object.entry_symbols()?.is_empty();
+        }
+        if may_lose_entries {
+            args.extend(["-z", "nostart-stop-gc"]);
         }
     }
     Ok(args)

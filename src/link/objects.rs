@@ -41,6 +41,8 @@ pub struct Offload {
     pub is_registration: bool,
     /// It registers CUDA kernels by itself.
     pub has_cuda_stubs: bool,
+    /// It is the output of a device link under `-r`, and `--gc-sections` may drop its entries.
+    pub has_unretained_table: bool,
 }
 
 impl Offload {
@@ -143,7 +145,8 @@ impl Inputs {
     pub fn may_need_wrapper(&self, line: &LinkLine) -> bool {
         let may_have_unseen_inputs = !self.missing.is_empty() || self.has_layout_script || line.remaps_inputs;
         let has_work = self.objects.iter().any(Object::may_offload)
-            || (line.folds_all_functions && self.has_cuda_stubs());
+            || (line.folds_all_functions && self.has_cuda_stubs())
+            || (line.gc_sections && self.has_unretained_table());
         let is_registration = |element: &Element| match element {
             Element::Object(id) => self.objects[*id].offload().is_ok_and(|offload| offload.is_registration),
             _ => false,
@@ -155,6 +158,12 @@ impl Inputs {
     pub fn unread(&self) -> Vec<String> {
         let damaged = self.objects.iter().filter_map(|object| object.offload().err());
         self.missing.iter().cloned().chain(damaged.map(|error| error.to_string())).collect()
+    }
+
+    pub fn has_unretained_table(&self) -> bool {
+        self.objects
+            .iter()
+            .any(|object| object.offload.as_ref().is_ok_and(|offload| offload.has_unretained_table))
     }
 
     /// Whether some object has CUDA kernels that are linked already, or register themselves.

@@ -34,6 +34,8 @@ fn read_offload(object: &Object) -> Result<Offload> {
             let tables = entries::tables_of(elf)?.into_iter().filter(|&(_, size)| size > 0);
             offload.tables.extend(tables.map(|(table, _)| table));
             offload.has_cuda_stubs = elf.section_named(".nvFatBinSegment").is_some();
+            offload.has_unretained_table =
+                elf.sections.iter().any(|section| entries::is_unretained_renamed_table(elf, section));
             offload.is_registration = elf.section_named(".init_array.101").is_some()
                 && registers_other_objects(object.symbols_without_context()?);
             if may_have_hooks(elf) {
