@@ -8,6 +8,7 @@ mod cache_key;
 mod clang;
 mod common;
 mod cpu;
+mod nvlink_args;
 pub mod nvptx;
 
 use std::collections::BTreeSet;

@@ -1,14 +1,13 @@
 //! Device links for NVIDIA GPUs: ptxas assembles PTX and nvlink links cubins. With bitcode or device
 //! libraries, clang runs those two tools.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::clang::ClangLink;
 use super::common::{DeviceLink, LinkedImage, check_not_truncated, given};
+use super::nvlink_args;
 use crate::bytes::Rope;
 use crate::format::bitcode::Bitcode;
 use crate::format::fatbin::{self, Codec, Compression};
@@ -60,7 +59,7 @@ impl Linker {
                 group.target
             );
         }
-        let is_direct = nvlink_suffices(&link);
+        let is_direct = !link.has_bitcode && nvlink_args::of_user(&link).is_some();
         for member in &group.members {
             if is_direct && nvcc::nvlink_takes_host_object(member.source.offload) {
                 let part = &member.source.object.part;
@@ -108,8 +107,10 @@ impl Linker {
         command.response_option = "--options-file=";
         command.arg("-o").arg(&link.output).args(["-arch", &sm_of(link.group)?.to_string()]);
         self.nvcc.add_to(&mut command, link.group, builder)?;
+        command.args(link.request.line.fatal_warnings.then_some("--warning-as-error"));
         // With bitcode, clang has had the user's arguments.
-        command.args(link.linker_args().into_iter().filter(|_| !link.has_bitcode)).args(&link.objects);
+        command.args(nvlink_args::of_user(link).filter(|_| !link.has_bitcode).unwrap_or_default());
+        command.args(&link.objects);
         link.job.commands.push(command);
         Ok(())
     }
@@ -118,16 +119,6 @@ impl Linker {
 pub fn sm_of(group: &Group) -> Result<Sm> {
     Sm::parse(&group.target.arch)
         .with_context(|| format!("{}: {} is no NVIDIA architecture", group.first_origin(), group.target))
-}
-
-/// nvlink reads neither bitcode nor archives of cubins, and knows no option for LLVM's LTO.
-fn nvlink_suffices(link: &DeviceLink) -> bool {
-    const FOR_CLANG: [&str; 7] = ["-l", "--library", "-plugin", "--plugin", "--lto", "-mllvm", "-Wl,"];
-    let needs_clang = |arg: &&OsStr| {
-        FOR_CLANG.iter().any(|prefix| arg.as_bytes().starts_with(prefix.as_bytes()))
-            || Path::new(arg).is_file()
-    };
-    !link.has_bitcode && !link.linker_args().iter().any(needs_clang)
 }
 
 fn ptxas(link: &DeviceLink, builder: &mut PlanBuilder, ptx: &Path, cubin: &Path) -> Result<Command> {
@@ -167,6 +158,7 @@ fn add_clang(link: &mut DeviceLink, builder: &mut PlanBuilder, ptx: Option<&Path
     clang.command.path_prefix = Some(toolkit.bin());
     // ptxas refuses to optimize code with full debug information, so it has to be told.
     clang.command.args(has_debug_bitcode(link.group)?.then_some("-Wl,-g"));
+    clang.command.args(link.request.line.fatal_warnings.then_some("-Wl,--warning-as-error"));
     clang.add_objects(link, builder);
     let mut command = clang.finish(link);
     command.args(ptx.map(|_| "-Wl,--lto-emit-asm"));
