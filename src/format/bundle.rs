@@ -9,12 +9,12 @@ use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, Unaligned};
 use zstd::zstd_safe::CParameter;
 
-use super::Format;
 use super::fields::Fields;
 use super::sequence::read_each;
 use super::stored::{Method, Stored};
+use super::{Format, amdgpu};
 use crate::bytes::{Bytes, Rope};
-use crate::target::{OffloadKind, Target};
+use crate::target::{Family, OffloadKind, Target};
 
 pub const MAGIC: &[u8] = &PLAIN_MAGIC;
 const PLAIN_MAGIC: [u8; 24] = *b"__CLANG_OFFLOAD_BUNDLE__";
@@ -301,9 +301,11 @@ fn write_entries(entries: Vec<(Vec<u8>, Bytes)>, alignment: u64) -> Rope {
     bundle
 }
 
-/// An ID always spells out all four parts of the triple.
+/// An ID always spells out all four parts of the triple. ROCm finds an AMD code object under one spelling of
+/// the triple only.
 fn device_id(target: &Target) -> String {
-    let mut parts: Vec<&str> = target.triple.splitn(4, '-').collect();
+    let triple = if target.family() == Some(Family::Amd) { amdgpu::TRIPLE } else { &target.triple };
+    let mut parts: Vec<&str> = triple.splitn(4, '-').collect();
     parts.resize(4, "");
     format!("hip-{}-{}", parts.join("-"), target.arch)
 }

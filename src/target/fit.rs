@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Family, Sm, SmVariant, Target, split_target_id};
+use super::{Family, Sm, SmVariant, Target, amd, split_target_id};
 
 /// How far an image has been compiled, which decides how closely it is tied to its target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,18 +25,6 @@ pub enum Consumer {
 
 /// The distance of code that is for no architecture in particular.
 const GENERIC: u32 = 1000;
-
-const AMD_GENERIC_TARGETS: [(&str, &[&str]); 6] = [
-    ("gfx9-generic", &["gfx900", "gfx902", "gfx904", "gfx906", "gfx909", "gfx90c"]),
-    ("gfx9-4-generic", &["gfx942", "gfx950"]),
-    ("gfx10-1-generic", &["gfx1010", "gfx1011", "gfx1012", "gfx1013"]),
-    ("gfx10-3-generic", &["gfx1030", "gfx1031", "gfx1032", "gfx1033", "gfx1034", "gfx1035", "gfx1036"]),
-    (
-        "gfx11-generic",
-        &["gfx1100", "gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153"],
-    ),
-    ("gfx12-generic", &["gfx1200", "gfx1201"]),
-];
 
 impl Target {
     /// Whether code built for `self` fits `gpu`, and if so its distance from it. Zero is an exact fit,
@@ -113,12 +101,9 @@ fn amd_fit(code: &str, form: Form, gpu: &str, consumer: Consumer) -> Option<u32>
     let (processor, features) = split_target_id(gpu);
     // A GPU runs its generic target's machine code, but lld does not link that with the GPU's own.
     let takes_generic = consumer == Consumer::Gpu || form != Form::Machine;
-    let is_covered = |(generic, processors): &(&str, &[&str])| {
-        *generic == code_processor && processors.contains(&processor)
-    };
     let processor_distance = match code_processor == processor {
         true => 0,
-        false if takes_generic && AMD_GENERIC_TARGETS.iter().any(is_covered) => GENERIC / 2,
+        false if takes_generic && amd::covers(code_processor, processor) => GENERIC / 2,
         false => return None,
     };
     // A feature that the code leaves out may be on or off. One that it names must match.

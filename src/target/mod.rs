@@ -1,10 +1,12 @@
 //! What device code is for: its runtime, its triple and its architecture.
 
+pub mod amd;
 mod fit;
 
 use std::fmt::{self, Display};
 
 use anyhow::{Result, ensure};
+use bstr::ByteSlice;
 
 use crate::origin::Printable;
 pub use fit::{Consumer, Form};
@@ -38,6 +40,28 @@ impl Release {
     pub fn parse(text: &[u8]) -> Option<Release> {
         let digits = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
         str::from_utf8(&text[..digits]).ok()?.parse().ok().map(Release)
+    }
+}
+
+/// A release of the CUDA toolkit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CudaVersion {
+    pub major: u32,
+    pub minor: u32,
+}
+
+impl CudaVersion {
+    /// Reads the text with which NVIDIA's tools describe themselves, which has `release 12.9,` in it.
+    pub fn of_banner(text: &[u8]) -> Option<CudaVersion> {
+        let mut numbers = text.split_once_str("release ")?.1.split(|byte| !byte.is_ascii_digit());
+        let mut next = || numbers.next()?.to_str().ok()?.parse().ok();
+        Some(CudaVersion { major: next()?, minor: next()? })
+    }
+}
+
+impl Display for CudaVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "CUDA {}.{}", self.major, self.minor)
     }
 }
 
@@ -99,7 +123,7 @@ impl Family {
     pub fn of(triple: &str) -> Option<Family> {
         match processor_of(triple) {
             "nvptx" | "nvptx64" => Some(Family::Nvidia),
-            "amdgcn" => Some(Family::Amd),
+            amd::OLD_NAME => Some(Family::Amd),
             name if name.starts_with("spir") => Some(Family::Spirv),
             "x86_64" | "i386" | "i686" | "aarch64" | "aarch64_be" | "powerpc64" | "powerpc64le" | "s390x"
             | "loongarch64" | "riscv64" => Some(Family::Cpu),
@@ -116,6 +140,7 @@ pub fn processor_of(triple: &str) -> &str {
         "ppc64" => "powerpc64",
         "ppc64le" => "powerpc64le",
         "systemz" => "s390x",
+        name if amd::subarchitecture(name).is_some() => amd::OLD_NAME,
         name => name,
     }
 }
@@ -174,6 +199,26 @@ impl Target {
 
     pub fn processor(&self) -> &str {
         processor_of(&self.triple)
+    }
+
+    /// The target of a link for this one. AMD's triple gets the one spelling that every clang and runtime knows,
+    /// without a subarchitecture, which would only repeat the architecture.
+    pub fn for_link(&self) -> Target {
+        let triple = match self.triple.split_once('-') {
+            Some((_, rest)) if self.family() == Some(Family::Amd) => {
+                format!("{}-{}", amd::OLD_NAME, rest.trim_end_matches("-unknown").trim_end_matches('-'))
+            }
+            _ => self.triple.clone(),
+        };
+        Target { triple, arch: self.arch.clone() }
+    }
+
+    /// Whether an option that is limited to `triple` applies to this target.
+    pub fn is_within(&self, triple: &str) -> bool {
+        let subarchitecture = triple.split('-').next().and_then(amd::subarchitecture);
+        processor_of(triple) == self.processor()
+            && subarchitecture
+                .is_none_or(|name| amd::subarchitecture_includes(name, split_target_id(&self.arch).0))
     }
 
     /// Refuses odd characters, since the triple and the architecture go into command lines and

@@ -8,7 +8,7 @@ use bstr::ByteSlice;
 
 use crate::sys::parallel::JobLimit;
 use crate::sys::path::os_string;
-use crate::target::{Family, Target, processor_of};
+use crate::target::{Family, Target};
 
 /// An argument for the device links of one triple, or of all.
 #[derive(Debug)]
@@ -39,9 +39,7 @@ impl DeviceArgs {
     }
 
     pub fn for_target(&self, target: &Target) -> Vec<&OsStr> {
-        let applies = |arg: &&DeviceArg| {
-            arg.triple.as_deref().is_none_or(|triple| processor_of(triple) == target.processor())
-        };
+        let applies = |arg: &&DeviceArg| arg.triple.as_deref().is_none_or(|triple| target.is_within(triple));
         self.0.iter().filter(applies).map(|arg| arg.value.as_os_str()).collect()
     }
 }

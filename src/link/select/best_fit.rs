@@ -19,7 +19,7 @@ pub fn members<'a>(source: &Source<'a>, gpu: &Target) -> Result<Vec<Member<'a>>>
             image.is(Format::Ptx),
             image.form() == Form::Portable,
             distance,
-            image.target.triple != gpu.triple,
+            image.target.for_link().triple != gpu.triple,
         ))
     };
     let mut ranked: Vec<_> =

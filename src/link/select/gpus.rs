@@ -37,7 +37,7 @@ pub fn choose(taken: &[Source], wanted: &[String]) -> Result<Vec<Target>> {
         }
     }
 
-    let mut targets: Vec<Target> = gpus.0.into_values().cloned().collect();
+    let mut targets: Vec<Target> = gpus.0.into_values().map(Target::for_link).collect();
     for family in [Family::Nvidia, Family::Amd] {
         let named: Vec<&String> =
             wanted.iter().filter(|arch| arch.starts_with("gfx") == (family == Family::Amd)).collect();
