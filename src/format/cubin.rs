@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, Unaligned};
 use super::elf::{Elf, Section};
 use super::fields::Fields;
 use super::kernel::Kernel;
-use crate::target::{Sm, SmVariant};
+use crate::target::{CudaVersion, Sm, SmVariant};
 
 pub const TRIPLE: &str = "nvptx64-nvidia-cuda";
 
@@ -60,6 +60,18 @@ impl<'a> Cubin<'a> {
             compat: elf.contents_named(".nv.compat")?,
         })
     }
+}
+
+/// The major and minor version of the CUDA toolkit that wrote the cubin, if the cubin says.
+pub fn toolkit_version(data: &[u8]) -> Option<CudaVersion> {
+    const E_VERSION: u64 = 20;
+    let elf = Elf::parse(data).ok()?;
+    if elf.abi_version >= 8 {
+        return CudaVersion::of_banner(elf.contents_named(TOOL_NOTE).ok()?);
+    }
+    // The field holds 129 for CUDA 12.9.
+    let number = Fields(data).record::<U32>(E_VERSION, "version").ok()?.get();
+    (number >= 10).then_some(CudaVersion { major: number / 10, minor: number % 10 })
 }
 
 /// The CUDA driver supplies these symbols when it loads an image.

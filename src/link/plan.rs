@@ -49,7 +49,8 @@ impl<'a> Plan<'a> {
         } else {
             LastStep::LinkHost(HostLink::plan(&builder, bundles)?)
         };
-        let PlanBuilder { graph, tools, warnings, .. } = builder;
+        let PlanBuilder { graph, tools, mut warnings, .. } = builder;
+        warnings.extend(tools.warnings);
         Ok(Plan { request, selection, scratch, graph, last_step, tool_notes: tools.notes, warnings })
     }
 

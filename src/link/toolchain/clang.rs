@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::caller::{self, Driver};
 use super::{find_in, folders_in, named_program, variable, versioned};
 use crate::origin::printable_path;
 use crate::sys::path::folder_of;
-use crate::sys::path::os_string;
-use crate::sys::process::{parent_arguments, parent_program};
 use crate::target::Release;
 
 const VARIABLE: &str = "FATLINK_CLANG";
@@ -29,21 +28,18 @@ impl Clang {
         Clang { release: by_name().or_else(by_headers), path }
     }
 
-    /// The clang driver that is this process's parent, if any.
+    /// The clang that is this process's parent, or that is installed beside the flang that is.
     pub fn caller() -> Option<Clang> {
-        let parent = parent_program()?;
-        let name = parent.file_name()?.to_str()?;
-        let driver = name.trim_end_matches(|c: char| c.is_ascii_digit() || "-.+".contains(c));
-        driver.ends_with("clang").then(|| Clang::at(parent.clone()))
-    }
-
-    /// The `--cuda-path` on the calling clang's command line. Clang forwards it only in some links.
-    pub fn callers_cuda_path() -> Option<PathBuf> {
-        Clang::caller()?;
-        parent_arguments()
-            .iter()
-            .rev()
-            .find_map(|arg| Some(os_string(arg.as_bytes().strip_prefix(b"--cuda-path=")?).into()))
+        match caller::driver()? {
+            Driver::Clang(path) => Some(Clang::at(path)),
+            Driver::Flang(path) => {
+                let folder = folder_of(&path).to_owned();
+                let of_same_release =
+                    Clang::at(path).release.map(|Release(number)| format!("clang-{number}"));
+                let mut names = of_same_release.into_iter().chain(["clang".to_owned()]);
+                names.find_map(|name| find_in([&folder], name)).map(Clang::at)
+            }
+        }
     }
 
     /// The clang that the user chose with `--clang-path` or, failing that, `FATLINK_CLANG`.

@@ -1,14 +1,16 @@
 //! Finds the one CUDA toolkit that all of a link's NVIDIA tools come from.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use bstr::ByteSlice;
 
 use super::{find_in, folders_in, is_executable, variable, versioned};
-use crate::origin::printable_path;
+use crate::origin::{Origin, printable_path};
 use crate::sys::file;
 use crate::sys::process::Command;
+use crate::target::CudaVersion;
 
 const VARIABLES: [&str; 4] = ["CUDA_PATH", "CUDA_HOME", "CUDA_ROOT", "CUDAToolkit_ROOT"];
 
@@ -19,42 +21,92 @@ pub struct Toolkit {
     pub source: &'static str,
 }
 
+/// What a link's inputs say about the toolkit that suits them.
+pub struct Clues<'a> {
+    /// The libcudart on the link line, which is usually inside a toolkit.
+    pub runtime: Option<&'a Path>,
+    /// The newest toolkit that wrote one of the cubins, and the object with that cubin.
+    pub newest_cubin: Option<(CudaVersion, &'a Origin)>,
+}
+
+impl Clues<'_> {
+    /// libcudart's major version: from its name if it is shared, or else from the headers installed with it.
+    pub fn runtime_major(&self) -> Option<u32> {
+        let real = self.runtime?.canonicalize().ok()?;
+        let in_name =
+            || real.file_name()?.to_str()?.strip_prefix("libcudart.so.")?.split('.').next()?.parse().ok();
+        in_name().or_else(|| Some(version_of_headers(real.ancestors().nth(2)?)?.major))
+    }
+
+    /// The oldest toolkit that will do.
+    fn wanted(&self) -> Option<CudaVersion> {
+        let of_runtime = || Some(CudaVersion { major: self.runtime_major()?, minor: 0 });
+        self.newest_cubin.map(|(version, _)| version).max(of_runtime())
+    }
+}
+
 impl Toolkit {
-    /// Finds the toolkit. `runtime` is the libcudart on the link line, which is usually inside a toolkit.
-    pub fn find(option: Option<&Path>, runtime: Option<&Path>) -> Result<Toolkit> {
-        let at = |source: &'static str| move |root: &Path| Toolkit { root: root.to_owned(), source };
-        if let Some(root) = option {
-            return Ok(at("--cuda-path")(root));
+    /// The toolkit that `option` names or, without it, the first one found of those that suit the inputs best.
+    pub fn find(option: Option<&Path>, clues: &Clues) -> Result<Toolkit> {
+        let toolkit = match option {
+            Some(root) => Toolkit { root: root.to_owned(), source: "--cuda-path" },
+            None => Toolkit::search(clues)?,
+        };
+        // nvlink's own message for this case can be as little as "Internal FNLZR error".
+        if let Some((needed, origin)) = clues.newest_cubin
+            && let Ok(version) = toolkit.version()
+            && version.major < needed.major
+        {
+            bail!(
+                "{origin} was compiled with {needed}, but {} (from {}) is {version}, which cannot link it; name a newer toolkit with --cuda-path",
+                printable_path(&toolkit.root),
+                toolkit.source
+            );
         }
+        Ok(toolkit)
+    }
+
+    fn search(clues: &Clues) -> Result<Toolkit> {
+        let candidates = Toolkit::candidates(clues.runtime);
+        let wanted = clues.wanted();
+        // nvlink needs to be as new as its inputs, but a later major version's images need a later driver.
+        let unsuitability = |toolkit: &&Toolkit| {
+            let (wanted, version) = (wanted?, toolkit.version().ok()?);
+            let distance =
+                (version.major < wanted.major, version < wanted, version.major.abs_diff(wanted.major));
+            (distance != (false, false, 0)).then_some(distance)
+        };
+        let complete = candidates.iter().filter(|toolkit| toolkit.tool("nvlink").is_ok());
+        complete.min_by_key(unsuitability).cloned().with_context(|| {
+            let folders: Vec<String> =
+                candidates.iter().map(|toolkit| printable_path(&toolkit.bin()).to_string()).collect();
+            format!(
+                "nvlink not found; looked in PATH, {}; name a CUDA toolkit with --cuda-path or CUDA_PATH",
+                folders.join(", ")
+            )
+        })
+    }
+
+    /// The folders that may be toolkits, in order of preference.
+    fn candidates(runtime: Option<&Path>) -> Vec<Toolkit> {
+        let at = |source: &'static str| move |root: &Path| Toolkit { root: root.to_owned(), source };
         let mut candidates: Vec<Toolkit> = Vec::new();
         for name in VARIABLES {
             candidates.extend(variable(name).as_deref().map(at(name)));
         }
-        let in_path = find_in(&folders_in("PATH"), "nvlink").and_then(|nvlink| nvlink.canonicalize().ok());
-        candidates.extend(in_path.as_deref().and_then(|nvlink| nvlink.ancestors().nth(2)).map(at("PATH")));
+        for folder in &folders_in("PATH") {
+            let nvlink = find_in([folder], "nvlink").and_then(|nvlink| nvlink.canonicalize().ok());
+            candidates.extend(nvlink.as_deref().and_then(|nvlink| nvlink.ancestors().nth(2)).map(at("PATH")));
+        }
         // libcudart is in ROOT/lib64 or in ROOT/targets/HOST/lib.
-        let runtime = runtime.and_then(|library| library.canonicalize().ok());
-        for depth in [2, 4] {
-            candidates.extend(
-                runtime
-                    .as_deref()
-                    .and_then(|library| library.ancestors().nth(depth))
-                    .map(at("the link's libcudart")),
-            );
+        if let Some(library) = runtime.and_then(|library| library.canonicalize().ok()) {
+            let roots = [2, 4].into_iter().filter_map(|depth| library.ancestors().nth(depth));
+            candidates.extend(roots.map(at("the link's libcudart")));
         }
         let mut installed: Vec<PathBuf> = ["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from).into();
         installed.extend(versioned(Path::new("/usr/local"), "cuda-").into_iter().map(|(_, root)| root));
         candidates.extend(installed.iter().map(PathBuf::as_path).map(at("the usual install folders")));
-
-        if let Some(toolkit) = candidates.iter().find(|toolkit| toolkit.tool("nvlink").is_ok()) {
-            return Ok(toolkit.clone());
-        }
-        let folders: Vec<String> =
-            candidates.iter().map(|toolkit| printable_path(&toolkit.bin()).to_string()).collect();
-        bail!(
-            "nvlink not found; looked in PATH, {}; name a CUDA toolkit with --cuda-path or CUDA_PATH",
-            folders.join(", ")
-        )
+        candidates
     }
 
     pub fn bin(&self) -> PathBuf {
@@ -72,25 +124,26 @@ impl Toolkit {
         Ok(path)
     }
 
-    /// The toolkit's major version. Read from a header if possible, which is quicker than running nvlink.
-    pub fn major_version(&self) -> Result<u32> {
-        let number_after = |text: &[u8], marker: &str| -> Option<u32> {
-            let digits = text
-                .split_once_str(marker)?
-                .1
-                .trim_ascii_start()
-                .split(|byte| !byte.is_ascii_digit())
-                .next()?;
-            digits.to_str().ok()?.parse().ok()
-        };
-        if let Ok(header) = file::read(&self.root.join("include/cuda_runtime_api.h"))
-            && let Some(version) = number_after(&header, "#define CUDART_VERSION")
-        {
-            return Ok(version / 1000);
+    /// Read from a header if possible, which is quicker than running nvlink.
+    pub fn version(&self) -> Result<CudaVersion> {
+        // conda's packages keep the headers in ROOT/targets/HOST only.
+        let hosts = fs::read_dir(self.root.join("targets")).into_iter().flatten().flatten();
+        let mut folders = [self.root.clone()].into_iter().chain(hosts.map(|host| host.path()));
+        if let Some(version) = folders.find_map(|folder| version_of_headers(&folder)) {
+            return Ok(version);
         }
         let nvlink = self.tool("nvlink")?;
         let (_, banner) = Command::new(&nvlink).arg("--version").query()?;
-        number_after(&banner, "release ")
+        CudaVersion::of_banner(&banner)
             .with_context(|| format!("{} --version names no CUDA release", printable_path(&nvlink)))
     }
+}
+
+/// The version of the headers in `folder/include`.
+fn version_of_headers(folder: &Path) -> Option<CudaVersion> {
+    let header = file::read(&folder.join("include/cuda_runtime_api.h")).ok()?;
+    let digits =
+        header.split_once_str("#define CUDART_VERSION")?.1.fields_with(char::is_whitespace).next()?;
+    let number: u32 = digits.to_str().ok()?.parse().ok()?;
+    Some(CudaVersion { major: number / 1000, minor: number % 1000 / 10 })
 }

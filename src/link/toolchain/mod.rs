@@ -1,5 +1,6 @@
 //! Finds the programs that a link runs.
 
+pub mod caller;
 pub mod clang;
 pub mod cuda;
 pub mod linker;
