@@ -46,7 +46,7 @@ impl ClangLink {
 
     /// For an ELF linker such as lld: LTO, and the host's rules for resolving symbols.
     pub fn add_elf_linker_options(&mut self, link: &DeviceLink) -> Result<()> {
-        self.command.args(link.has_bitcode.then_some("-flto")).arg("-Wl,--no-undefined");
+        self.command.args(link.has_bitcode.then_some("-flto"));
         self.command.args(link.request.line.allows_duplicates.then_some("-Wl,--allow-multiple-definition"));
         for option in link.redirections()? {
             self.command.arg("-Xlinker").arg(option);

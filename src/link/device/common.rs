@@ -54,7 +54,7 @@ impl<'a> DeviceLink<'a> {
     pub fn new(builder: &mut PlanBuilder<'a>, group: &'a Group<'a>) -> Result<DeviceLink<'a>> {
         let target = &group.target;
         ensure!(
-            target.family() == Some(Family::Cpu) || !target.is_generic(),
+            target.family() != Some(Family::Nvidia) || !target.is_generic(),
             "{}: the image for {target} names no GPU; pack it with arch=",
             group.first_origin()
         );
