@@ -226,7 +226,8 @@ fn registration(runtime: Runtime, is_separate: bool, builder: &PlanBuilder) -> R
     registration.hooks =
         hooks.filter(|hook| runtime_of(hook) == runtime && seen.insert(hook)).cloned().collect();
 
-    if request.line.gc_sections && !is_separate {
+    // After `-r`, a later link may collect garbage.
+    if (request.line.gc_sections || request.line.relocatable) && !is_separate {
         for source in &selection.taken {
             registration.retained.extend(source.object.entry_symbols()?.into_iter().map(<[u8]>::to_vec));
         }

@@ -45,6 +45,8 @@ pub struct Offload {
     pub is_registration: bool,
     /// It registers CUDA kernels by itself.
     pub has_cuda_stubs: bool,
+    /// It is the output of a device link under `-r`, and `--gc-sections` may drop its entries.
+    pub has_unretained_table: bool,
 }
 
 impl Offload {
@@ -176,7 +178,8 @@ impl Inputs {
     /// fatlink as its linker.
     pub fn may_need_wrapper(&self, line: &LinkLine) -> bool {
         let has_work = self.objects.iter().any(Object::may_offload)
-            || (line.folds_all_functions && self.has_cuda_stubs());
+            || (line.folds_all_functions && self.has_cuda_stubs())
+            || (line.gc_sections && self.has_unretained_table());
         let is_registration = |element: &Element| match element {
             Element::Object(id) => self.objects[*id].offload().is_ok_and(|offload| offload.is_registration),
             _ => false,
@@ -193,6 +196,12 @@ impl Inputs {
     pub fn unread(&self) -> Vec<String> {
         let damaged = self.objects.iter().filter_map(|object| object.offload().err());
         self.missing.iter().cloned().chain(damaged.map(|error| error.to_string())).collect()
+    }
+
+    pub fn has_unretained_table(&self) -> bool {
+        self.objects
+            .iter()
+            .any(|object| object.offload.as_ref().is_ok_and(|offload| offload.has_unretained_table))
     }
 
     /// Whether some object has CUDA kernels that are linked already, or register themselves.

@@ -29,7 +29,7 @@ pub fn choose(taken: &[Source], wanted: &[String]) -> Result<Vec<Target>> {
         &ptx.into_iter().filter(|source| !serves_all(source, &with_machine_code)).collect::<Vec<&Source>>(),
     )?;
 
-    let mut targets: Vec<Target> = gpus.0.into_values().cloned().collect();
+    let mut targets: Vec<Target> = gpus.0.into_values().map(Target::for_link).collect();
     if let Some(arch) = wanted.iter().find(|arch| Family::of_arch(arch).is_none()) {
         bail!("--gpu={}: name a GPU as in sm_90 or gfx90a", Printable(arch.as_bytes()));
     }
