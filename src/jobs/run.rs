@@ -11,24 +11,27 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::file::File;
 use super::graph::{Given, Graph, Job};
+use super::litter::{self, Litter};
 use super::run_one::{Attempt, Failure, Log, Settings};
-use super::schedule::{Ending, Schedule, Task};
+use super::schedule::{Ending, Schedule, Task, Work};
 use crate::bytes::Rope;
 use crate::origin::{name_some, printable_path};
 use crate::sys::children::Batch;
 use crate::sys::path::folder_prefix;
 use crate::sys::progress::Progress;
-use crate::sys::{parallel, report};
+use crate::sys::{parallel, report, trace};
 
 /// The files of a finished run.
 pub struct Products {
     files: FxHashMap<PathBuf, Arc<File>>,
     /// The inputs and byproducts of the jobs.
     intermediates: Vec<PathBuf>,
+    /// Unmapping takes a while too, so it waits for [`Products::remove_intermediates`].
+    _litter: Litter,
 }
 
 impl Products {
-    /// `path` must be an output of one of the jobs.
+    /// `path` must be an output that no job reads. The others may have been freed.
     pub fn contents(&self, path: &Path) -> Rope {
         self.files[path].contents.clone()
     }
@@ -49,19 +52,26 @@ impl<'a> Graph<'a> {
     pub fn run(&self, settings: &Settings) -> Result<Products> {
         let batch = Batch::new();
         let progress = Progress::new(settings.activity, self.jobs.len() as u64);
-        let work = |task: Task<'a>| {
+        let work = |work: Work<'a>| {
+            let task = match work {
+                Work::Run(task) => task,
+                Work::Remove(litter) => {
+                    trace::span("clean up", || litter.remove(settings.scratch));
+                    return None;
+                }
+            };
             let (log, ending) = finish(&task, settings, &batch);
             if let Ending::Done(_, added) = &ending {
                 progress.add_to_total(added.len() as u64);
             }
             progress.advance(1);
-            (task.index, log, ending)
+            Some((task.index, log, ending))
         };
-        let schedule =
-            progress.ticking(|| parallel::drain(Schedule::new(self.clone()), settings.limit, work));
+        let schedule = Schedule::new(self.clone(), litter::allowance(settings.scratch));
+        let schedule = progress.ticking(|| parallel::drain(schedule, settings.limit, work));
         drop(progress);
 
-        let Schedule { graph, states, files, failure, .. } = schedule;
+        let Schedule { graph, states, files, litter, failure, .. } = schedule;
         if let Some(cache) =
             settings.cache.as_ref().filter(|_| states.iter().any(|state| state.log.was_stored))
         {
@@ -80,14 +90,16 @@ impl<'a> Graph<'a> {
         }
         let mut intermediates: Vec<PathBuf> = Vec::new();
         for (job, state) in ended {
-            if let Some(input) = job.inputs.iter().find(|input| !files.contains_key(input.path())) {
+            if state.missing_inputs > 0
+                && let Some(input) = job.inputs.iter().find(|input| !files.contains_key(input.path()))
+            {
                 bail!("{} never started, since no job made {}", job.title, printable_path(input.path()));
             }
             graph.show(job, &state.log, settings);
             intermediates.extend(job.inputs.iter().map(|input| input.path().to_owned()));
             intermediates.extend(job.byproducts.iter().cloned());
         }
-        Ok(Products { files, intermediates })
+        Ok(Products { files, intermediates, _litter: litter })
     }
 
     /// Writes the given inputs of all jobs, so that the commands of a dry run can be run by hand.

@@ -1,14 +1,17 @@
 //! Tracks which files exist, and so which jobs can start. The longest of those starts first.
+//! It also tracks which files are no longer needed.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::collections::hash_map::Entry;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::file::File;
 use super::graph::{Graph, Input, Job};
+use super::litter::Litter;
 use super::run_one::{Failure, Log};
 use crate::sys::parallel::WorkQueue;
 
@@ -17,6 +20,12 @@ pub struct Task<'a> {
     pub index: usize,
     pub job: Arc<Job<'a>>,
     pub inputs: Vec<Arc<File>>,
+}
+
+pub enum Work<'a> {
+    Run(Task<'a>),
+    /// A task of its own, so that the schedule is not locked meanwhile.
+    Remove(Litter),
 }
 
 pub enum Ending<'a> {
@@ -45,11 +54,19 @@ pub struct Schedule<'a> {
     /// The size of a job's inputs stands in for the time that it takes.
     ready: BinaryHeap<(u64, Reverse<usize>)>,
     pub failure: Option<(usize, Failure)>,
+    /// How many unfinished jobs may add jobs, and how many have commands.
+    pending_follow_ups: usize,
+    pending_commands: usize,
+    /// Made files and byproducts that only a job that is added later could need.
+    spare: FxHashSet<PathBuf>,
+    pub litter: Litter,
+    /// How many bytes of litter may wait for the end of the run.
+    litter_allowance: u64,
 }
 
 impl<'a> Schedule<'a> {
-    pub fn new(graph: Graph<'a>) -> Schedule<'a> {
-        let mut schedule = Schedule { graph, ..Schedule::default() };
+    pub fn new(graph: Graph<'a>, litter_allowance: u64) -> Schedule<'a> {
+        let mut schedule = Schedule { graph, litter_allowance, ..Schedule::default() };
         schedule.admit_new_jobs(&[]);
         schedule
     }
@@ -58,15 +75,18 @@ impl<'a> Schedule<'a> {
     fn admit_new_jobs(&mut self, parent: &[usize]) {
         for (place, index) in (self.states.len()..self.graph.jobs.len()).enumerate() {
             let mut missing_inputs: usize = 0;
-            for input in &self.graph.jobs[index].inputs {
-                match input {
-                    _ if self.files.contains_key(input.path()) => {}
-                    Input::Given(given) => {
-                        _ = self.files.insert(given.path.clone(), File::given(given).into())
-                    }
-                    Input::Made(path) => {
+            let job = &self.graph.jobs[index];
+            self.pending_follow_ups += usize::from(job.follow_up.is_some());
+            self.pending_commands += usize::from(!job.commands.is_empty());
+            for input in &job.inputs {
+                if let Input::Given(given) = input {
+                    self.files.entry(given.path.clone()).or_insert_with(|| File::given(given).into());
+                }
+                match self.files.get(input.path()) {
+                    Some(file) => file.add_reader(),
+                    None => {
                         missing_inputs += 1;
-                        self.readers.entry(path.clone()).or_default().push(index);
+                        self.readers.entry(input.path().to_owned()).or_default().push(index);
                     }
                 }
             }
@@ -89,31 +109,69 @@ impl<'a> Schedule<'a> {
             self.ready.push((size, Reverse(index)));
         }
     }
+
+    /// Adds to the litter what is no longer needed, now that a job is done.
+    fn release_files_of(&mut self, index: usize) {
+        let job = &self.graph.jobs[index];
+        self.pending_follow_ups -= usize::from(job.follow_up.is_some());
+        self.pending_commands -= usize::from(!job.commands.is_empty());
+        for input in &job.inputs {
+            let file = &self.files[input.path()];
+            match input {
+                _ if !file.remove_reader() => {}
+                Input::Given(_) => self.litter.add_file(file.clone()),
+                Input::Made(path) => _ = self.spare.insert(path.clone()),
+            }
+        }
+        // A byproduct may also be an input or an output, and then it lasts as long as that does.
+        self.spare.extend(job.byproducts.iter().filter(|path| !self.files.contains_key(*path)).cloned());
+        if self.pending_follow_ups > 0 {
+            return;
+        }
+        for path in self.spare.drain() {
+            match self.files.entry(path) {
+                Entry::Occupied(file) if file.get().has_readers() => {}
+                Entry::Occupied(file) => self.litter.add_file(file.remove()),
+                Entry::Vacant(byproduct) => self.litter.add_byproduct(byproduct.into_key()),
+            }
+        }
+    }
+
+    /// After the last command the run is all but over, and its caller can remove the rest at a better time.
+    fn should_remove_litter(&self) -> bool {
+        self.litter.exceeds(self.litter_allowance) && self.pending_commands + self.pending_follow_ups > 0
+    }
 }
 
 impl<'a> WorkQueue for Schedule<'a> {
-    type Task = Task<'a>;
-    type Outcome = (usize, Log, Ending<'a>);
+    type Task = Work<'a>;
+    /// `None` after a removal.
+    type Outcome = Option<(usize, Log, Ending<'a>)>;
 
     fn has_ready_task(&self) -> bool {
         !self.ready.is_empty()
     }
 
-    fn take_task(&mut self) -> Option<Task<'a>> {
+    fn take_task(&mut self) -> Option<Work<'a>> {
+        if self.should_remove_litter() {
+            return Some(Work::Remove(std::mem::take(&mut self.litter)));
+        }
         let (_, Reverse(index)) = self.ready.pop()?;
-        Some(Task {
+        Some(Work::Run(Task {
             index,
             job: self.graph.jobs[index].clone(),
             inputs: self.inputs_of(index).cloned().collect(),
-        })
+        }))
     }
 
-    fn finish_task(&mut self, (index, log, ending): Self::Outcome) {
+    fn finish_task(&mut self, outcome: Self::Outcome) {
+        let Some((index, log, ending)) = outcome else { return };
         self.states[index].log = log;
         match ending {
             Ending::Done(outputs, added) => {
                 for file in outputs {
                     let readers = self.readers.remove(&file.path).unwrap_or_default();
+                    readers.iter().for_each(|_| file.add_reader());
                     self.files.insert(file.path.clone(), Arc::new(file));
                     for reader in readers {
                         self.states[reader].missing_inputs -= 1;
@@ -122,6 +180,7 @@ impl<'a> WorkQueue for Schedule<'a> {
                 }
                 added.into_iter().for_each(|job| self.graph.add(job));
                 self.admit_new_jobs(&self.states[index].position.clone());
+                self.release_files_of(index);
             }
             Ending::Failed(failure) => {
                 self.ready.clear();

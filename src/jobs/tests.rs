@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::Mutex;
 use std::{fs, thread};
 
 use anyhow::{Result, bail};
@@ -144,6 +144,33 @@ fn an_input_that_no_job_makes_is_an_error() {
     assert_eq!(error.to_string(), "making a never started, since no job made b");
 }
 
+#[test]
+fn a_job_that_is_added_later_finds_its_files() {
+    let folder = tempfile::tempdir_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap();
+    let path = |name: &str| folder.path().join(name);
+    let shell = |script: &str, inputs: Vec<Input>, output: &str| {
+        let mut command = Command::new("sh");
+        command.arg("-ec").arg(format!("cd \"$0\"; {script}")).arg(folder.path());
+        let base = Job::new(output.to_owned(), format!("making {output}"));
+        Job { inputs, commands: vec![command], outputs: vec![path(output)], ..base }
+    };
+    let (source, output_of) = (given(path("source"), b"source\n"), |name| Input::Made(path(name)));
+
+    let mut first = shell("echo made >first; echo byproduct >extra", vec![source.clone()], "first");
+    first.byproducts.push(path("extra"));
+    let mut second = shell("echo * >second", vec![output_of("first")], "second");
+    second.follow_up = Some(Box::new(|_| {
+        let inputs = vec![source.clone(), output_of("first"), output_of("second")];
+        let mut third = shell("cat second source first extra >third", inputs, "third");
+        third.follow_up =
+            Some(Box::new(|_| Ok(vec![shell("{ cat third; ls; } >last", vec![output_of("third")], "last")])));
+        Ok(vec![third])
+    }));
+    let products = run(&graph([first, second]), 1, folder.path(), None).unwrap();
+    let seen = String::from_utf8(products.contents(&path("last")).to_vec()).unwrap();
+    assert_eq!(seen, "extra first\nsource\nmade\nbyproduct\nlast\nthird\n");
+}
+
 /// One job of a random graph. It reads a source and the outputs of some earlier recipes.
 struct Recipe {
     source: u8,
@@ -215,14 +242,17 @@ fn any_order_job_count_and_cache_state_give_the_same_outputs() {
                 }
             }
 
-            let graph = graph(jobs_added_by(None, &recipes, random.u64(..)));
+            // Only the outputs that no job reads outlast the run.
+            let copies = (0..recipes.len())
+                .map(|index| job(&format!("copy{index}"), vec![made(&index.to_string())], Ok));
+            let graph = graph(jobs_added_by(None, &recipes, random.u64(..)).into_iter().chain(copies));
             let cache = (random.u8(..4) > 0).then_some(cache.path());
             let products = run(&graph, random.usize(1..6), Path::new("/scratch"), cache).unwrap();
             let mut expected: Vec<Vec<u8>> = Vec::new();
             for (index, recipe) in recipes.iter().enumerate() {
                 let read = recipe.reads.iter().flat_map(|&read| expected[read].clone());
                 expected.push(recipe.cook(&[recipe.source].into_iter().chain(read).collect::<Vec<u8>>()));
-                let output = products.contents(Path::new(&index.to_string())).to_vec();
+                let output = products.contents(Path::new(&format!("copy{index}"))).to_vec();
                 assert_eq!(output, expected[index], "seed {seed}, round {round}, job {index}");
             }
         }
