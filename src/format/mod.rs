@@ -9,6 +9,7 @@ pub mod bundle;
 pub mod coff;
 pub mod cubin;
 pub mod cuda_records;
+pub mod debug_line;
 pub mod demangle;
 pub mod depfile;
 pub mod elf;

@@ -51,6 +51,7 @@ impl Given {
 
 type Compute<'a> = dyn Fn(&[Rope], &mut Vec<u8>) -> Result<Vec<Rope>> + Send + Sync + 'a;
 type FollowUp<'a> = dyn Fn(&[Rope]) -> Result<Vec<Job<'a>>> + Send + Sync + 'a;
+type RelevantParts = fn(&[u8]) -> Option<Vec<&[u8]>>;
 type Advice<'a> = dyn Fn(&[u8]) -> Vec<String> + Send + Sync + 'a;
 
 /// Work that is done in this process.
@@ -90,11 +91,14 @@ pub struct Job<'a> {
     /// Runs after the commands. Without a function, the outputs are read from where the commands left them.
     pub function: Option<Function<'a>>,
     pub outputs: Vec<PathBuf>,
-    /// Other files that the commands write, to be removed with the intermediate files.
+    /// Other files that the commands write. They stay for as long as jobs may be added, but a cache hit
+    /// does not write them.
     pub byproducts: Vec<PathBuf>,
     /// Checks each output that is read from disk.
     pub check: Option<fn(&Bytes, &Path) -> Result<()>>,
     pub caching: Caching,
+    /// For the cache key: the only parts of a given input that the commands read, or `None` for all of it.
+    pub relevant_parts: RelevantParts,
     /// Gets the contents of the outputs, also after a cache hit, and returns jobs to add to the graph.
     pub follow_up: Option<Box<FollowUp<'a>>>,
     /// Gets what a failed command printed, and returns notes for the error.
@@ -115,6 +119,7 @@ impl Job<'_> {
             byproducts: Vec::new(),
             check: None,
             caching: Caching::Allowed,
+            relevant_parts: |_| None,
             follow_up: None,
             advice: None,
             binding: None,

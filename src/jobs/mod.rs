@@ -16,7 +16,8 @@ mod schedule;
 #[cfg(test)]
 mod tests;
 
+pub use file::File;
 pub use graph::{Binding, Caching, Function, Given, Graph, Input, Job};
-pub use key::KeyBuilder;
+pub use key::{Key, KeyBuilder};
 pub use run::Products;
 pub use run_one::Settings;

@@ -11,7 +11,7 @@ use bstr::ByteSlice;
 use super::cache::Cache;
 use super::file::File;
 use super::graph::{Caching, Input, Job};
-use super::key::{Key, KeyBuilder};
+use super::key::{Key, KeyBuilder, dates_are_current};
 use crate::bytes::Rope;
 use crate::sys::children::Batch;
 use crate::sys::parallel::JobLimit;
@@ -22,8 +22,9 @@ use crate::sys::{changes, file, report, trace};
 /// Stands for the scratch folder in cached messages. No path can hold it.
 const SCRATCH_MARK: &str = "\0";
 
-/// Adds to a key the command and all that it reads beside the job's inputs, or says why it cannot.
-type Identify<'a> = dyn Fn(&Command, &mut KeyBuilder) -> Result<()> + Sync + 'a;
+/// Gets a command and its job's inputs. Adds to a key the command and all else that it reads, or says why
+/// it cannot.
+type Identify<'a> = dyn Fn(&Command, &[Arc<File>], &mut KeyBuilder) -> Result<()> + Sync + 'a;
 
 pub struct Settings<'a> {
     pub limit: JobLimit,
@@ -115,20 +116,27 @@ impl Attempt<'_, '_> {
                 Input::Given(text) if text.source.is_none() => {
                     key.field(text.data.replace(folder_prefix(self.settings.scratch), ""))
                 }
-                _ => key.field(file.digest().as_bytes()),
+                Input::Given(given) => match (job.relevant_parts)(&given.data) {
+                    Some(parts) => key.list(parts),
+                    None => key.field(file.digest().as_bytes()),
+                },
+                Input::Made(_) => key.field(file.digest().as_bytes()),
             };
         }
         key.field(job.outputs.len().to_le_bytes());
         job.outputs.iter().for_each(|path| _ = key.field(base_name(path)));
         let function = job.function.as_ref().map(|function| (function.name, &function.parameters));
         key.field(format!("{function:?}"));
-        job.commands.iter().try_for_each(|command| (self.settings.identify)(command, &mut key))?;
+        job.commands
+            .iter()
+            .try_for_each(|command| (self.settings.identify)(command, self.inputs, &mut key))?;
         Ok(key.finish())
     }
 
-    /// An entry holds the outputs and then the messages.
+    /// An entry holds the outputs, the messages and [`Key::dates`].
     fn restore(&mut self, cache: &Cache, key: &Key) -> Option<Vec<File>> {
-        let mut blobs = cache.get(key, self.job.outputs.len() + 1)?;
+        let mut blobs = cache.get(key, self.job.outputs.len() + 2)?;
+        blobs.pop().filter(|dates| dates_are_current(dates))?;
         self.log.messages = blobs.pop()?.replace(SCRATCH_MARK, folder_prefix(self.settings.scratch));
         Some(
             self.job
@@ -146,7 +154,10 @@ impl Attempt<'_, '_> {
         sources.try_for_each(|(_, file)| changes::verify_one(file))?;
         let messages =
             Rope::from(self.log.messages.replace(folder_prefix(self.settings.scratch), SCRATCH_MARK));
-        cache.put(key, outputs.iter().map(|file| file.contents.clone()).chain([messages]).collect())
+        cache.put(
+            key,
+            outputs.iter().map(|file| file.contents.clone()).chain([messages, key.dates()?.into()]).collect(),
+        )
     }
 
     fn compute(&mut self) -> Result<Vec<File>, Failure> {

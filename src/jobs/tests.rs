@@ -4,20 +4,20 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::{fs, thread};
 
 use anyhow::{Result, bail};
 
 use super::cache::Cache;
-use super::{Caching, Function, Given, Graph, Input, Job, KeyBuilder, Products, Settings};
+use super::{Caching, File, Function, Given, Graph, Input, Job, KeyBuilder, Products, Settings};
 use crate::bytes::Rope;
 use crate::origin::Origin;
 use crate::sys::parallel::JobLimit;
 use crate::sys::process::Command;
 
 fn run(graph: &Graph, workers: usize, scratch: &Path, cache: Option<&Path>) -> Result<Products> {
-    let identify = |command: &Command, key: &mut KeyBuilder| {
+    let identify = |command: &Command, _: &[Arc<File>], key: &mut KeyBuilder| {
         key.field(command.shell_line());
         Ok(())
     };

@@ -102,7 +102,7 @@ impl<'a> Plan<'a> {
             scratch: self.scratch,
             // A hit would leave out the files that the user wants kept.
             cache: Cache::open(options.cache.as_deref())?.filter(|_| !options.save_temps),
-            identify: &|command, key| identifier.identify(command, key),
+            identify: &|command, inputs, key| identifier.identify(command, inputs, key),
             verbose: options.verbose,
             activity: "linking device code",
         };

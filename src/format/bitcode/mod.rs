@@ -2,6 +2,7 @@
 
 mod globals;
 mod module;
+mod search;
 mod stream;
 
 use anyhow::{Context, Result, ensure};
@@ -15,6 +16,7 @@ use super::magic;
 use crate::target::Release;
 use globals::{Global, Linkage};
 pub use module::Module;
+pub use search::may_name_files;
 use stream::Subblock;
 
 const MODULE_BLOCK: u64 = 8;

@@ -66,6 +66,7 @@ impl Linker {
                 let part = &member.source.object.part;
                 let object = given(link.member_file(builder, member, "o"), part, &part.data);
                 link.sources.push(part.data.clone());
+                link.job.relevant_parts = super::cache_key::read_by_nvlink;
                 link.add_object(Given { is_whole_file: part.origin.members.is_empty(), ..object });
                 continue;
             }

@@ -41,6 +41,12 @@ link() {
 both_miss() { prints 'sm_80: miss' 'sm_90: miss'; }
 both_hit() { prints 'sm_80: hit' 'sm_90: hit'; }
 
+# same_as_uncached ARGUMENT...: `app` is what a link of these without the cache gives.
+same_as_uncached() {
+    FATLINK_CACHE='' gxx "$@" $RECORDER -o uncached 2>uncached.log
+    identical app uncached
+}
+
 # toolkit_without_tools: makes the folder `kit` pass for a CUDA toolkit, once it has a bin/nvlink.
 toolkit_without_tools() {
     mkdir -p kit/bin
