@@ -24,6 +24,7 @@ use crate::inspect::{check, prune, size};
 use crate::link::args::linker::LinkLine;
 use crate::link::args::wrapper;
 use crate::link::load;
+use crate::link::toolchain::linker::Flavor;
 use crate::sys::parallel::JobLimit;
 use crate::tool::embed;
 
@@ -129,7 +130,7 @@ fn read_response_file(data: &Bytes) -> Result<()> {
     let words: Vec<Vec<u8>> = response::split(data)?.collect();
     assert!(response::split(&response::join(words.iter().map(Vec::as_slice))).unwrap().eq(words.clone()));
     let args: Vec<OsString> = words.into_iter().map(OsString::from_vec).collect();
-    LinkLine::parse(wrapper::extract(&args, |_| true)?.1);
+    LinkLine::parse(wrapper::extract(&args, Flavor::Lld)?.1);
     Ok(())
 }
 

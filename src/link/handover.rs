@@ -1,24 +1,35 @@
-//! Hands a link over to another linker. These functions exec it, so they return only if the exec fails.
+//! Hands a link over to another linker, with its arguments unchanged.
 
-use anyhow::{Error, anyhow};
+use anyhow::{Error, Result, anyhow};
 
 use crate::link::args::request::Request;
 use crate::link::toolchain::clang;
 use crate::sys::process::Command;
-use crate::sys::report;
+use crate::sys::{report, trace};
 
+/// Runs the host linker as if by exec, but waits for it and returns its exit code. If a signal kills the
+/// linker, the same signal kills this process.
+pub fn run_linker(request: &Request) -> Result<u8> {
+    let command = announce_linker(request)?;
+    trace::span("link host", || command.run_as_proxy())
+}
+
+/// Execs the host linker, so it returns only if that fails.
 pub fn to_linker(request: &Request) -> Error {
-    let mut command = match request.linker() {
-        Ok(linker) => Command::new(&linker.path),
-        Err(error) => return error,
-    };
+    announce_linker(request).map_or_else(|error| error, |command| command.exec())
+}
+
+/// The host linker's command, which is also printed under `--wrapper-verbose`.
+fn announce_linker(request: &Request) -> Result<Command> {
+    let mut command = Command::new(&request.linker()?.path);
     command.args(&request.line.args);
     if request.options.verbose {
         report::line(command.shell_line());
     }
-    command.exec()
+    Ok(command)
 }
 
+/// Execs LLVM's wrapper, so it returns only if that fails.
 pub fn to_llvm(request: &Request, what: &str) -> Error {
     let Some(wrapper) = clang::llvm_wrapper(request.options.clang_path.as_deref()) else {
         return anyhow!("{what} need LLVM's clang-linker-wrapper, which is neither beside clang nor in PATH");

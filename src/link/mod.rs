@@ -36,7 +36,7 @@ use anyhow::{Result, bail, ensure};
 
 use crate::origin::name_some;
 use crate::sys::scratch::Scratch;
-use crate::sys::{output, report, trace};
+use crate::sys::{output, report, signals, trace};
 use args::request::Request;
 use host::Outcome;
 use objects::Inputs;
@@ -57,12 +57,19 @@ pub fn run(invoked_as: &Path, args: Vec<OsString>) -> Result<u8> {
         return Err(handover::to_linker(&request));
     }
     traced(&request, || {
-        let inputs = trace::span("scan", || load::load(&request.line, request.linker().ok()))?;
-        if !inputs.may_need_wrapper(&request.line)
-            && !request.only_prints_plan()
-            && !request.options.emit_fatbin_only
-        {
+        let may_be_plain = !request.only_prints_plan() && !request.options.emit_fatbin_only;
+        let (line, linker) = (&request.line, request.linker().ok());
+        if may_be_plain && !trace::span("probe", || load::may_have_device_code(line, linker)) {
+            return handover::run_linker(&request);
+        }
+        signals::watch(WRAPPER_PROGRAM)?;
+        let inputs = trace::span("scan", || load::load(line, linker))?;
+        if may_be_plain && inputs.has_registration() {
             return Err(handover::to_linker(&request));
+        }
+        if may_be_plain && !inputs.may_need_wrapper(line) {
+            drop(inputs);
+            return handover::run_linker(&request);
         }
         link_with_retries(&request, &inputs)
     })

@@ -141,14 +141,23 @@ impl Inputs {
     /// False when there is surely no device code, or when another wrapper has linked it and called
     /// fatlink as its linker.
     pub fn may_need_wrapper(&self, line: &LinkLine) -> bool {
-        let may_have_unseen_inputs = !self.missing.is_empty() || self.has_layout_script || line.remaps_inputs;
         let has_work = self.objects.iter().any(Object::may_offload)
             || (line.folds_all_functions && self.has_cuda_stubs());
+        (has_work || self.may_be_incomplete(line)) && !self.has_registration()
+    }
+
+    /// Whether the linker may read inputs that are not among these.
+    pub fn may_be_incomplete(&self, line: &LinkLine) -> bool {
+        !self.missing.is_empty() || self.has_layout_script || line.remaps_inputs
+    }
+
+    /// Whether another wrapper has done the device link, and called fatlink as its linker.
+    pub fn has_registration(&self) -> bool {
         let is_registration = |element: &Element| match element {
             Element::Object(id) => self.objects[*id].offload().is_ok_and(|offload| offload.is_registration),
             _ => false,
         };
-        (has_work || may_have_unseen_inputs) && !self.sequence.iter().any(is_registration)
+        self.sequence.iter().any(is_registration)
     }
 
     /// The inputs that are missing or damaged, and so may be the cause of a failure.

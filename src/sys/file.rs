@@ -39,23 +39,31 @@ pub fn read_or_stdin(path: &Path) -> Result<Bytes> {
 }
 
 fn read_with_metadata(path: &Path, note: impl FnOnce(&Metadata)) -> Result<Bytes> {
-    let contents = |file: File| -> io::Result<Bytes> {
-        let metadata = file.metadata()?;
-        note(&metadata);
-        if metadata.is_dir() {
-            return Err(Errno::ISDIR.into());
-        }
-        if !metadata.is_file() {
-            return spool(file);
-        }
-        if metadata.len() > MAP_ABOVE {
-            return map(&file);
-        }
-        let mut buffer: Vec<u8> = Vec::with_capacity(metadata.len() as usize);
-        file.take(metadata.len()).read_to_end(&mut buffer)?;
-        Ok(buffer.into())
-    };
-    File::open(path).and_then(contents).with_context(|| format!("cannot read {}", printable_path(path)))
+    File::open(path)
+        .and_then(|file| contents(file, note))
+        .with_context(|| format!("cannot read {}", printable_path(path)))
+}
+
+/// Like [`read`], for a file that is open at its start.
+pub fn read_open(file: File) -> io::Result<Bytes> {
+    contents(file, |_| {})
+}
+
+fn contents(file: File, note: impl FnOnce(&Metadata)) -> io::Result<Bytes> {
+    let metadata = file.metadata()?;
+    note(&metadata);
+    if metadata.is_dir() {
+        return Err(Errno::ISDIR.into());
+    }
+    if !metadata.is_file() {
+        return spool(file);
+    }
+    if metadata.len() > MAP_ABOVE {
+        return map(&file);
+    }
+    let mut buffer: Vec<u8> = Vec::with_capacity(metadata.len() as usize);
+    file.take(metadata.len()).read_to_end(&mut buffer)?;
+    Ok(buffer.into())
 }
 
 /// Copies a stream to an unnamed temporary file and maps that, since a pipe has no size and cannot be mapped.

@@ -1,5 +1,6 @@
 //! Commands as values: the same one is printed by a dry run and started by a real one.
 
+use std::convert::Infallible;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -14,7 +15,7 @@ use anyhow::{Context, Error, Result};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::children::Batch;
-use super::signals;
+use super::{inherited, proxy, signals};
 use crate::format::response;
 use crate::origin::printable_path;
 
@@ -108,10 +109,15 @@ impl Command {
         Ok((status, output))
     }
 
+    /// Like [`Command::exec`] to whoever started us, but returns the exit code. See [`proxy`].
+    pub fn run_as_proxy(&self) -> Result<u8> {
+        self.start(proxy::run).map(exit_code)
+    }
+
     /// Replaces this process with the command, so it returns only if the exec fails.
     pub fn exec(&self) -> Error {
         signals::block_if_signalled();
-        let Err(error) = self.start(|command| Err::<std::convert::Infallible, _>(command.exec()));
+        let Err(error) = self.start(|command| Err::<Infallible, _>(inherited::pass_on(command).exec()));
         error
     }
 

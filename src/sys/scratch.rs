@@ -1,6 +1,6 @@
 //! A private folder for a link's intermediate files.
 
-use std::fs::{self, DirBuilder, DirEntry, File};
+use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -9,6 +9,7 @@ use rustix::fs::{Access, FlockOperation, StatVfs};
 use rustix::process::geteuid;
 
 use super::guard::Guard;
+use super::scratch_list::ScratchList;
 use crate::origin::printable_path;
 
 const MEMORY: &str = "/dev/shm";
@@ -32,6 +33,7 @@ fn fits_in_memory(size: u64) -> bool {
 pub struct Scratch {
     path: PathBuf,
     _guard: Guard,
+    _listing: Option<Guard>,
     /// A `flock` that tells other links that the folder is in use, until this process exits.
     _lock: Option<File>,
 }
@@ -50,7 +52,9 @@ impl Scratch {
             )
         })?;
         let lock = lock(&path).filter(|_| File::create(path.join(MARK)).is_ok());
-        Ok(Scratch { path, _guard: guard, _lock: lock })
+        let listing =
+            (lock.is_some() && parent != Path::new(MEMORY)).then(|| ScratchList::add(&path)).flatten();
+        Ok(Scratch { path, _guard: guard, _listing: listing, _lock: lock })
     }
 
     pub fn path(&self) -> &Path {
@@ -63,16 +67,29 @@ fn lock(folder: &Path) -> Option<File> {
     rustix::fs::flock(&folder, FlockOperation::NonBlockingLockExclusive).ok().map(|()| folder)
 }
 
-/// Removes the scratch folders that killed links left in `/dev/shm`. Folders on disk are left to the system.
+/// Removes the scratch folders that killed links left in `/dev/shm` and in the temporary folder.
 pub fn remove_abandoned() {
-    let is_ours = |entry: &DirEntry| {
-        entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())
-            && entry.metadata().is_ok_and(|found| found.is_dir() && found.uid() == geteuid().as_raw())
-            && entry.path().join(MARK).exists()
-    };
-    for entry in fs::read_dir(MEMORY).into_iter().flatten().flatten().filter(is_ours) {
-        if let Some(_unused) = lock(&entry.path()) {
-            let _ = fs::remove_dir_all(entry.path());
+    for entry in fs::read_dir(MEMORY).into_iter().flatten().flatten() {
+        remove_if_abandoned(&entry.path());
+    }
+    let parent = std::env::temp_dir();
+    let Some(list) = ScratchList::open(&parent) else { return };
+    for name in list.names() {
+        let folder = parent.join(&name);
+        remove_if_abandoned(&folder);
+        if !folder.exists() {
+            list.remove(&name);
         }
+    }
+}
+
+fn remove_if_abandoned(folder: &Path) {
+    let is_ours = folder
+        .file_name()
+        .is_some_and(|name| name.as_encoded_bytes().starts_with(PREFIX.as_bytes()))
+        && folder.symlink_metadata().is_ok_and(|found| found.is_dir() && found.uid() == geteuid().as_raw())
+        && folder.join(MARK).exists();
+    if is_ours && let Some(_unused) = lock(folder) {
+        let _ = fs::remove_dir_all(folder);
     }
 }

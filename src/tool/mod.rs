@@ -18,7 +18,7 @@ use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Error, Result};
 use clap::CommandFactory;
 
 use crate::link;
@@ -62,7 +62,12 @@ impl Program {
     }
 
     fn run(self) -> Result<u8> {
-        signals::watch(self.name()).context("cannot watch for signals")?;
+        forget_empty_tmpdir();
+        signals::reset();
+        // A link without device code has nothing to clean up, so the linker wrapper decides for itself.
+        if !matches!(self, Program::Link) {
+            signals::watch(self.name())?;
+        }
         changes::start_watching();
         let mut args = std::env::args_os();
         match self {
@@ -90,6 +95,15 @@ impl Program {
         // An input that has changed is the likely cause of any other error.
         report::error(self.name(), &changes::verify().err().unwrap_or(error));
         1
+    }
+}
+
+/// An empty `TMPDIR` names no folder, but Rust and LLVM take it for the current one. Unsetting it also
+/// covers the tools that we start.
+fn forget_empty_tmpdir() {
+    if std::env::var_os("TMPDIR").is_some_and(|folder| folder.is_empty()) {
+        // SAFETY: the program has not started a thread yet.
+        unsafe { std::env::remove_var("TMPDIR") };
     }
 }
 

@@ -19,7 +19,7 @@ const SHIMS: [(&str, &[&str]); 2] = [
     (Program::Pack.name(), &["clang-offload-packager", "llvm-offload-binary"]),
     (
         Program::Link.name(),
-        &["clang-linker-wrapper", "ld", "ld.bfd", "ld.fatlink", "ld.gold", "ld.lld", "ld.mold"],
+        &["clang-linker-wrapper", "ld", "ld.bfd", "ld.fatlink", "ld.gold", "ld.lld", "ld.mold", "ld.wild"],
     ),
 ];
 

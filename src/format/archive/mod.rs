@@ -1,5 +1,6 @@
 //! Static libraries: GNU, BSD and thin archives are read, and GNU archives written.
 
+pub mod header;
 mod write;
 
 use std::collections::BTreeSet;

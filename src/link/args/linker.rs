@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use bstr::ByteSlice;
 
 use super::linker_options::{Word, classify};
+use crate::link::toolchain::linker::Flavor;
 use crate::sys::path::os_string;
 
 /// The position-dependent options in effect for an input.
@@ -71,13 +72,18 @@ pub struct LinkLine {
 }
 
 impl LinkLine {
+    /// Parses the arguments for a device linker, as lld would.
     pub fn parse(args: Vec<OsString>) -> LinkLine {
+        LinkLine::parse_as(Flavor::Lld, args)
+    }
+
+    pub fn parse_as(flavor: Flavor, args: Vec<OsString>) -> LinkLine {
         let mut line = LinkLine { output: "a.out".into(), ..LinkLine::default() };
         let mut mode = Mode::default();
         let mut saved_modes: Vec<Mode> = Vec::new();
         let mut words = args.iter().map(|arg| arg.as_bytes()).enumerate();
         while let Some((arg, word)) = words.next() {
-            match classify(word) {
+            match classify(word, flavor) {
                 Word::File if mode.raw_data => {}
                 Word::File => line.items.push(Item::File { arg, mode }),
                 Word::Flag(b"push-state") => saved_modes.push(mode),

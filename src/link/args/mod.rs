@@ -7,4 +7,5 @@ mod options;
 pub mod request;
 pub mod response;
 pub mod search;
+mod value_options;
 pub mod wrapper;

@@ -24,16 +24,22 @@ pub struct Request {
 
 impl Request {
     pub fn parse(invoked_as: &Path, args: Vec<OsString>) -> Result<Request> {
-        let is_lld = |path: Option<&Path>| {
-            Linker::find(path, invoked_as, &[]).is_ok_and(|linker| linker.flavor() == Flavor::Lld)
+        let expanded = response::expand(args.clone())?;
+        let read_as = |flavor: Flavor| -> Result<(Options, LinkLine)> {
+            let (options, linker_args) = wrapper::extract(&expanded, flavor)?;
+            Ok((options, LinkLine::parse_as(flavor, linker_args)))
         };
-        let (options, linker_args) = wrapper::extract(&response::expand(args.clone())?, is_lld)?;
-        let line = LinkLine::parse(linker_args);
+        // The line says which linker runs, and that decides its syntax. So read it as GNU ld's first.
+        let (options, line) = read_as(Flavor::Bfd)?;
         let host = (line.emulation.as_deref().and_then(Host::of_emulation))
             .or_else(|| Host::of_triple(options.host_triple.as_deref()?));
         let cross_triple = host.filter(|host| !host.is_native()).map(|host| host.triple());
         let triples: Vec<String> = options.host_triple.iter().cloned().chain(cross_triple).collect();
         let linker = Linker::find(options.linker_path.as_deref(), invoked_as, &triples);
+        let (options, line) = match linker.as_ref().map(Linker::flavor) {
+            Ok(Flavor::Bfd) | Err(_) => (options, line),
+            Ok(flavor) => read_as(flavor)?,
+        };
         Ok(Request { given: args, options, line, host, linker })
     }
 

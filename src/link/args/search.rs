@@ -26,6 +26,10 @@ impl<'a> SearchPath<'a> {
         search
     }
 
+    fn is_for(&self, flavor: Flavor) -> bool {
+        self.linker.is_some_and(|linker| linker.flavor() == flavor)
+    }
+
     pub fn add(&mut self, dir: &[u8]) {
         self.dirs.push(self.expand(dir));
     }
@@ -49,7 +53,7 @@ impl<'a> SearchPath<'a> {
             self.default_dirs.get_or_init(|| {
                 let linker = self.linker.filter(|_| !self.line.no_default_dirs);
                 let dirs = linker.map(|linker| linker.default_search_dirs(self.line.emulation.as_deref()));
-                dirs.iter().flatten().map(|dir| self.expand(dir.as_bytes())).collect()
+                dirs.into_iter().flatten().map(|dir| self.expand(dir.as_bytes())).collect()
             })
         });
         let dirs = self.dirs.iter().chain(default_dirs.flatten());
@@ -60,11 +64,15 @@ impl<'a> SearchPath<'a> {
     /// The candidates for `-lNAME`, in search order. The linker skips libraries built for another processor.
     pub fn libraries(&self, name: &[u8], static_only: bool) -> impl Iterator<Item = PathBuf> {
         let with_suffix = |suffix: &[u8]| os_string(&[b"lib", name, suffix].concat());
-        self.candidates(match name.strip_prefix(b":") {
-            Some(exact) => vec![os_string(exact)],
-            None if static_only || self.line.relocatable => vec![with_suffix(b".a")],
-            None => vec![with_suffix(b".so"), with_suffix(b".a")],
-        })
+        // The names to look for in each pass over the folders.
+        let passes = match name.strip_prefix(b":") {
+            Some(exact) => vec![vec![os_string(exact)]],
+            None if static_only || self.line.relocatable => vec![vec![with_suffix(b".a")]],
+            // wild prefers a shared library even to an archive in an earlier folder.
+            None if self.is_for(Flavor::Wild) => vec![vec![with_suffix(b".so")], vec![with_suffix(b".a")]],
+            None => vec![vec![with_suffix(b".so"), with_suffix(b".a")]],
+        };
+        passes.into_iter().flat_map(|names| self.candidates(names))
     }
 
     /// Finds a script named by `-T` or `INCLUDE`.
@@ -80,11 +88,13 @@ impl<'a> SearchPath<'a> {
         }
         let beside_script = folder_of(script).join(&path);
         // mold looks in the current folder first.
-        let is_here = || path.is_file() && self.linker.is_some_and(|linker| linker.flavor() == Flavor::Mold);
+        let is_here = || path.is_file() && self.is_for(Flavor::Mold);
         if beside_script.is_file() && !is_here() {
             return Some(script.with_file_name(OsStr::new(&path)));
         }
-        self.script(&path)
+        // wild looks there last.
+        let searched = self.is_for(Flavor::Wild).then(|| self.candidates(vec![path.clone().into()]).next());
+        searched.flatten().or_else(|| self.script(&path))
     }
 
     fn is_in_sysroot(&self, path: &Path) -> bool {

@@ -1,8 +1,8 @@
 //! The table of `fatlink-ld`'s options. Parsing, help, completions and the manual page all read it.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail};
@@ -10,6 +10,7 @@ use bstr::ByteSlice;
 
 use super::linker_options;
 use super::options::Options;
+use crate::link::toolchain::linker::Flavor;
 use crate::origin::Printable;
 use crate::sys::parallel::JobLimit;
 use crate::sys::path::os_string;
@@ -124,19 +125,11 @@ const FROM_DRIVERS: &[(&str, Effect)] = &[
 ];
 
 /// Takes the wrapper's options out of `args` and returns the rest, in order, for the linker.
-/// `is_lld` is asked about the value of `--linker-path`, if there is one.
-pub fn extract(
-    args: &[OsString],
-    is_lld: impl Fn(Option<&Path>) -> bool,
-) -> Result<(Options, Vec<OsString>)> {
+pub fn extract(args: &[OsString], flavor: Flavor) -> Result<(Options, Vec<OsString>)> {
     // Both the wrapper and lld know `-mllvm` and `--save-temps`. Clang puts the linker's own line
     // after `--linker-path`, so their position tells which program they are for.
-    let linker_path = args.iter().enumerate().rev().find_map(|(index, arg)| {
-        Some((index, Path::new(OsStr::from_bytes(arg.as_bytes().strip_prefix(b"--linker-path=")?))))
-    });
-    let is_for_lld = |index: usize| {
-        linker_path.is_none_or(|(start, _)| index > start) && is_lld(linker_path.map(|(_, path)| path))
-    };
+    let linker_path = args.iter().rposition(|arg| arg.as_bytes().starts_with(b"--linker-path="));
+    let is_for_lld = |index: usize| flavor == Flavor::Lld && linker_path.is_none_or(|start| index > start);
 
     let mut options = Options::default();
     let mut rest: Vec<OsString> = Vec::with_capacity(args.len());
@@ -147,7 +140,7 @@ pub fn extract(
             options.llvm.push(args.next().context("-mllvm needs a value")?.1.clone());
         } else if !accept(&mut options, text).with_context(|| Printable(text).to_string())? {
             rest.push(arg.clone());
-            if linker_options::takes_next_argument(text) {
+            if linker_options::takes_next_argument(text, flavor) {
                 rest.extend(args.next().map(|(_, value)| value.clone()));
             }
         } else if text == b"--save-temps" && is_for_lld(index) {

@@ -1,5 +1,6 @@
 //! Opens everything that a link line names, directly or through scripts, in the linker's order.
 
+mod probe;
 mod scan;
 
 use std::ops::Range;
@@ -35,7 +36,10 @@ enum Opened {
     Script(Part),
 }
 
+type ReadFile<'a> = &'a (dyn Fn(&Path) -> Result<Part> + Sync);
+
 struct Loader<'a> {
+    read_file: ReadFile<'a>,
     /// Files that the line names directly, read ahead in parallel.
     read_ahead: FxHashMap<&'a Path, Part>,
     opened: FxHashMap<PathBuf, Opened>,
@@ -49,6 +53,25 @@ struct Loader<'a> {
 }
 
 pub fn load(line: &LinkLine, linker: Option<&Linker>) -> Result<Inputs> {
+    let Loader { parts, mut inputs, .. } = open_all(line, linker, &Part::open)?;
+    inputs.objects = parallel::map(&parts, scan_cost, scan);
+    forget_linked_code(&mut inputs.objects);
+    Ok(inputs)
+}
+
+/// A quick look at the same files that [`load`] opens. True if they show a sign of device code, and whenever
+/// it cannot tell. It misses archive members whose symbols do not give them away.
+pub fn may_have_device_code(line: &LinkLine, linker: Option<&Linker>) -> bool {
+    // The stubs that `--icf=all` would fold can be local symbols, which no archive index lists.
+    if line.folds_all_functions {
+        return true;
+    }
+    let probe = probe::Probe::default();
+    open_all(line, linker, &|path| probe.read(path))
+        .map_or(true, |found| found.inputs.may_be_incomplete(line))
+}
+
+fn open_all<'a>(line: &'a LinkLine, linker: Option<&Linker>, read_file: ReadFile<'a>) -> Result<Loader<'a>> {
     let named: Vec<&Path> = (line.items.iter())
         .filter_map(|item| match item {
             Item::File { arg, .. } => Some(Path::new(&line.args[*arg])),
@@ -56,8 +79,9 @@ pub fn load(line: &LinkLine, linker: Option<&Linker>) -> Result<Inputs> {
         })
         .collect();
     // Skip pipes: a pipe can be read only once, and the host linker needs to read it.
-    let read = parallel::map(&named, |_| 0, |path| path.is_file().then(|| Part::open(path).ok()).flatten());
+    let read = parallel::map(&named, |_| 0, |path| path.is_file().then(|| read_file(path).ok()).flatten());
     let mut loader = Loader {
+        read_file,
         read_ahead: named.iter().zip(read).filter_map(|(path, part)| Some((*path, part?))).collect(),
         opened: FxHashMap::default(),
         parts: Vec::new(),
@@ -80,11 +104,7 @@ pub fn load(line: &LinkLine, linker: Option<&Linker>) -> Result<Inputs> {
     for item in &line.items {
         loader.item(item, line, &mut search)?;
     }
-
-    let Loader { parts, mut inputs, .. } = loader;
-    inputs.objects = parallel::map(&parts, scan_cost, scan);
-    forget_linked_code(&mut inputs.objects);
-    Ok(inputs)
+    Ok(loader)
 }
 
 /// Drops the device code of objects whose hooks another input defines: another tool has linked that code.
@@ -180,7 +200,8 @@ impl Loader<'_> {
         if let Some(opened) = self.opened.get(path) {
             return Ok(opened.clone());
         }
-        let part = self.read_ahead.get(path).map_or_else(|| Part::open(path), |part| Ok(part.clone()))?;
+        let part =
+            self.read_ahead.get(path).map_or_else(|| (self.read_file)(path), |part| Ok(part.clone()))?;
         let first = self.parts.len();
         let opened = match Format::of(&part.data) {
             Format::Unknown => Opened::Script(part),

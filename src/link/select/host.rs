@@ -117,7 +117,7 @@ pub fn predict<'a>(
 
     let mut resolver = Resolver::new(inputs, line, flavor, &symbols, corrections);
     match flavor {
-        Flavor::Mold => resolver.resolve_by_rank(line, &named),
+        Flavor::Mold | Flavor::Wild => resolver.resolve_by_rank(line, &named),
         Flavor::Bfd | Flavor::Gold | Flavor::Lld => resolver.resolve_in_order(line),
     }
     Ok(resolver.prediction)
@@ -138,9 +138,8 @@ impl<'a, 'b> Resolver<'a, 'b> {
                 slots.entry(symbol.name).or_default().definers.push((id, symbol.state));
             }
         }
-        // GNU ld and lld evaluate `--defsym` only after searching the archives; gold and mold define it
-        // first.
-        for (name, _) in line.defsyms.iter().filter(|_| matches!(flavor, Flavor::Gold | Flavor::Mold)) {
+        // GNU ld and lld evaluate `--defsym` only after searching the archives; the others define it first.
+        for (name, _) in line.defsyms.iter().filter(|_| !matches!(flavor, Flavor::Bfd | Flavor::Lld)) {
             slots.entry(name).or_default().status = Status::Defined(None);
         }
         let wrapper_of = |name: &'a Vec<u8>| {
@@ -343,13 +342,14 @@ impl<'a, 'b> Resolver<'a, 'b> {
         }
     }
 
-    /// mold: resolves each symbol to its best definition, wherever that is on the line, then takes every
-    /// member that is reachable through those definitions.
+    /// mold and wild: resolves each symbol to its best definition, wherever that is on the line, then takes
+    /// every member that is reachable through those definitions. For wild, the best is simply the first.
     fn resolve_by_rank(&mut self, line: &'a LinkLine, named: &[ObjectId]) {
         let mut is_named = vec![false; self.symbols.len()];
         named.iter().for_each(|&id| is_named[id] = true);
+        let is_mold = self.flavor == Flavor::Mold;
         let rank = |&&(id, state): &&(ObjectId, State)| {
-            (state == State::Common, !is_named[id], state == State::WeakDefined, id)
+            (is_mold.then_some((state == State::Common, !is_named[id], state == State::WeakDefined)), id)
         };
 
         let mut pending: Vec<(ObjectId, Reason)> = named.iter().map(|&id| (id, Reason::Named)).collect();
@@ -368,11 +368,11 @@ impl<'a, 'b> Resolver<'a, 'b> {
         loop {
             if let Some((id, reason)) = pending.pop() {
                 if self.admit(id, reason) {
-                    // A shared library's weak references pull in archive members too.
+                    // Under mold, a shared library's weak references pull in archive members too.
                     wanted.extend(
                         self.references(id)
                             .into_iter()
-                            .filter(|reference| reference.from_shared || !reference.is_weak),
+                            .filter(|reference| (is_mold && reference.from_shared) || !reference.is_weak),
                     );
                 }
             } else if let Some(reference) = wanted.pop() {

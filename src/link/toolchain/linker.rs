@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 use bstr::ByteSlice;
@@ -16,21 +17,39 @@ use crate::sys::process::Command;
 
 const VARIABLE: &str = "FATLINK_LINKER";
 
-/// Linkers differ in which archive members they take, and where they look for libraries.
+/// Linkers differ in their options, in which archive members they take, and in where they look for libraries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flavor {
     Bfd,
     Gold,
     Lld,
     Mold,
+    Wild,
+}
+
+impl Flavor {
+    /// Identifies a linker by its file name after resolving symlinks, since `ld` may be any flavor.
+    fn of(linker: &Path) -> Flavor {
+        let real = linker.canonicalize().unwrap_or_else(|_| linker.to_owned());
+        let name = real.file_name().unwrap_or_default().as_bytes();
+        let known =
+            [("lld", Flavor::Lld), ("mold", Flavor::Mold), ("gold", Flavor::Gold), ("wild", Flavor::Wild)];
+        known.into_iter().find(|(part, _)| name.contains_str(part)).map_or(Flavor::Bfd, |(_, flavor)| flavor)
+    }
 }
 
 #[derive(Clone, Debug)]
 pub struct Linker {
     pub path: PathBuf,
+    flavor: Flavor,
+    default_dirs: OnceLock<Vec<OsString>>,
 }
 
 impl Linker {
+    fn at(path: PathBuf) -> Linker {
+        Linker { flavor: Flavor::of(&path), path, default_dirs: OnceLock::new() }
+    }
+
     /// Finds the linker that `requested` (`--linker-path`) names or, without it, the one named like
     /// `invoked_as` (`argv[0]`). Each of `triples` is tried as a prefix of that name, as in a cross
     /// toolchain.
@@ -38,10 +57,8 @@ impl Linker {
         let named = |name: &Path, source: &str| -> Result<Linker> {
             let path = named_program(name).filter(|path| !is_fatlink(path));
             let place = if name.components().count() > 1 { "" } else { " in PATH" };
-            Ok(Linker {
-                path: path.with_context(|| {
-                    format!("linker {} not found{place}; {source} names it", printable_path(name))
-                })?,
+            path.map(Linker::at).with_context(|| {
+                format!("linker {} not found{place}; {source} names it", printable_path(name))
             })
         };
         if let Some(path) = requested.filter(|path| !is_fatlink(path)) {
@@ -69,21 +86,22 @@ impl Linker {
                 printable_path(&name)
             )
         })?;
-        Ok(Linker { path })
+        Ok(Linker::at(path))
     }
 
-    /// Identifies the linker by its file name after resolving symlinks, since `ld` may be any flavor.
     pub fn flavor(&self) -> Flavor {
-        let real = self.path.canonicalize().unwrap_or_else(|_| self.path.clone());
-        let name = real.file_name().unwrap_or_default().as_bytes();
-        let known = [("lld", Flavor::Lld), ("mold", Flavor::Mold), ("gold", Flavor::Gold)];
-        known.into_iter().find(|(part, _)| name.contains_str(part)).map_or(Flavor::Bfd, |(_, flavor)| flavor)
+        self.flavor
     }
 
-    /// The folders that the linker searches after those on its command line.
-    pub fn default_search_dirs(&self, emulation: Option<&str>) -> Vec<OsString> {
-        match self.flavor() {
-            Flavor::Lld | Flavor::Mold => Vec::new(),
+    /// The folders that the linker searches after those on its command line. They are looked up once, since
+    /// that may mean running the linker, and a link has only one emulation.
+    pub fn default_search_dirs(&self, emulation: Option<&str>) -> &[OsString] {
+        self.default_dirs.get_or_init(|| self.find_default_dirs(emulation))
+    }
+
+    fn find_default_dirs(&self, emulation: Option<&str>) -> Vec<OsString> {
+        match self.flavor {
+            Flavor::Lld | Flavor::Mold | Flavor::Wild => Vec::new(),
             Flavor::Gold => {
                 let multiarch = format!("/{}-linux-gnu", std::env::consts::ARCH);
                 [&multiarch[..], ""]
