@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # A link without device code costs next to nothing, and behaves as if fatlink had exec'd the linker.
 # shellcheck source=tests/cases/faults/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../faults/common.sh"
