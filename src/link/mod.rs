@@ -32,11 +32,12 @@ mod testing;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::origin::{name_some, printable_path};
+use crate::sys::changes::Stamp;
 use crate::sys::scratch::Scratch;
-use crate::sys::{output, report, trace};
+use crate::sys::{output, report, signals, trace};
 use args::request::Request;
 use host::Outcome;
 use objects::Inputs;
@@ -57,15 +58,47 @@ pub fn run(invoked_as: &Path, args: Vec<OsString>) -> Result<u8> {
         return Err(handover::to_linker(&request));
     }
     traced(&request, || {
-        let inputs = trace::span("scan", || load::load(&request.line, request.linker().ok(), &[]))?;
-        if !inputs.may_need_wrapper(&request.line)
-            && !request.only_prints_plan()
-            && !request.options.emit_fatbin_only
-        {
+        let may_be_plain = !request.only_prints_plan() && !request.options.emit_fatbin_only;
+        let (line, linker) = (&request.line, request.linker().ok());
+        let seems_plain = may_be_plain && !trace::span("probe", || load::may_have_device_code(line, linker));
+        if seems_plain && let Some(status) = link_without_device_code(&request)? {
+            return Ok(status);
+        }
+        signals::watch(WRAPPER_PROGRAM)?;
+        let inputs = trace::span("scan", || load::load(line, linker, &[]))?;
+        if may_be_plain && inputs.has_registration() {
             return Err(handover::to_linker(&request));
+        }
+        if may_be_plain
+            && !seems_plain
+            && !inputs.may_need_wrapper(line)
+            && let Some(status) = link_without_device_code(&request)?
+        {
+            return Ok(status);
         }
         link_with_retries(&request, inputs)
     })
+}
+
+/// Runs the linker as it is, and returns its status. `None` if its output shows device code that we did not
+/// see. That output is removed.
+fn link_without_device_code(request: &Request) -> Result<Option<u8>> {
+    let path = &request.line.output;
+    let before = Stamp::at(path);
+    let status = handover::run_linker(request)?;
+    // The output may be a stream, or a script may have named another.
+    if status != 0
+        || Stamp::at(path).is_none_or(|after| Some(after) == before)
+        || !verify::shows_device_code(path)
+    {
+        return Ok(Some(status));
+    }
+    // Linkers differ in whether they replace a symbolic link or write through it.
+    let written = output::regular_file_for(path).ok().flatten();
+    written
+        .map_or(Ok(()), std::fs::remove_file)
+        .with_context(|| format!("cannot remove {}", printable_path(path)))?;
+    Ok(None)
 }
 
 fn link(request: &Request, inputs: &Inputs, corrections: &Corrections) -> Result<Outcome> {

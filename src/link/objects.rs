@@ -180,16 +180,21 @@ impl Inputs {
         let has_work = self.objects.iter().any(Object::may_offload)
             || (line.folds_all_functions && self.has_cuda_stubs())
             || (line.gc_sections && self.has_unretained_table());
+        (has_work || self.may_be_incomplete(line)) && !self.has_registration()
+    }
+
+    /// Whether the linker may read inputs that are not among these.
+    pub fn may_be_incomplete(&self, line: &LinkLine) -> bool {
+        !self.missing.is_empty() || self.has_layout_script || line.remaps_inputs
+    }
+
+    /// Whether another wrapper has done the device link, and called fatlink as its linker.
+    pub fn has_registration(&self) -> bool {
         let is_registration = |element: &Element| match element {
             Element::Object(id) => self.objects[*id].offload().is_ok_and(|offload| offload.is_registration),
             _ => false,
         };
-        (has_work || self.may_be_incomplete(line)) && !self.sequence.iter().any(is_registration)
-    }
-
-    /// Whether there is a sign that the linker reads files which are not among `objects`.
-    pub fn may_be_incomplete(&self, line: &LinkLine) -> bool {
-        !self.missing.is_empty() || self.has_layout_script || line.remaps_inputs
+        self.sequence.iter().any(is_registration)
     }
 
     /// The inputs that are missing or damaged, and so may be the cause of a failure.

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::clang::ClangLink;
 use super::common::{DeviceLink, LinkedImage, check_not_truncated, given, list_definitions};
-use crate::bytes::{Bytes, Rope};
 use super::nvlink_args;
+use crate::bytes::{Bytes, Rope};
 use crate::format::bitcode::Bitcode;
 use crate::format::fatbin::{self, Codec, Compression};
 use crate::format::{Format, cubin, ptx};

@@ -3,6 +3,8 @@
 //! Every kernel that the host can launch has an entry in the output's offload entry tables. The entry names
 //! therefore show which objects the linker took, for any linker, with no need for a trace.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
 use rustc_hash::FxHashSet;
@@ -16,6 +18,7 @@ use crate::link::args::linker::LinkLine;
 use crate::link::objects::ObjectId;
 use crate::link::selection::{Corrections, Reason, Selection};
 use crate::origin::{Printable, name_some};
+use crate::sys::file;
 
 const UNREADABLE: &str = "cannot check the linker's output";
 
@@ -36,12 +39,14 @@ pub enum Verdict {
 }
 
 /// Whether the output of a link in which we saw no device code has some that nothing registers.
-pub fn shows_device_code(output: &[u8]) -> Result<bool> {
-    if Format::of(output) != Format::Elf {
-        return Ok(false);
-    }
-    let elf = Elf::parse(output)?;
-    Ok(entries::tables_of(&elf)?.iter().any(|&(_, size)| size > 0) || !undefined_hooks(&elf)?.is_empty())
+/// Other formats than ELF show none.
+pub fn shows_device_code(output: &Path) -> bool {
+    let look = || -> Result<bool> {
+        let data = file::read(output)?;
+        let elf = Elf::parse(&data)?;
+        Ok(entries::tables_of(&elf)?.iter().any(|&(_, size)| size > 0) || !undefined_hooks(&elf)?.is_empty())
+    };
+    look().unwrap_or(false)
 }
 
 /// A shared library or a relocatable output may be left with undefined hooks.

@@ -15,6 +15,7 @@ use crate::link::load;
 use crate::link::objects::{Element, Object, ObjectId};
 use crate::link::selection::{Corrections, Selection};
 use crate::link::toolchain::linker::Flavor;
+use crate::sys::changes;
 use crate::sys::path::os_string;
 use crate::sys::process::Command;
 
@@ -111,5 +112,9 @@ fn names_of(object: &Object) -> Vec<Name> {
 fn has_device_code(path: &Path) -> bool {
     let is_input = |part: &Part| Format::of(&part.data) != Format::Unknown && !elf::is_shared(&part.data);
     let members = Part::open(path).ok().filter(is_input).map(|part| part.readable_members().parts);
-    members.into_iter().flatten().any(|member| load::scan(&member.into()).may_offload())
+    let has_device_code =
+        members.into_iter().flatten().any(|member| load::scan(&member.into()).may_offload());
+    // If the file is needed, loading it will watch it again.
+    changes::forget(path);
+    has_device_code
 }

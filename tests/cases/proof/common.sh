@@ -12,7 +12,7 @@ link() {
 
 # The constants of the form 0x5eed.... in the machine code of `app`, by which definitions are told apart.
 constants() {
-    PATH=$CUDA13/bin:$PATH cuobjdump -sass app | grep -o '0x5eed[0-9a-f]\{4\}' | sort -u | xargs
+    PATH=$CUDA13/bin:$PATH cuobjdump -sass app 2>/dev/null | grep -o '0x5eed[0-9a-f]\{4\}' | sort -u | xargs
 }
 
 launches() { ./app | awk '$2 == "launch" { print $3 }' | xargs; }
