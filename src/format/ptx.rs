@@ -1,5 +1,7 @@
 //! PTX, NVIDIA's portable assembly, read only for its target, its symbols and its kernels.
 
+use std::collections::BTreeMap;
+
 use super::kernel::Kernel;
 use super::linkage::{State, Symbol};
 use crate::target::Sm;
@@ -108,19 +110,18 @@ pub fn kernels(text: &[u8]) -> Vec<Kernel> {
     kernels
 }
 
-/// A copy in which the weak definitions and declarations of `names` are strong.
-pub fn with_strong_definitions(text: &[u8], names: &[&[u8]]) -> Vec<u8> {
-    const WEAK: &[u8] = b".weak";
+/// A copy in which each of the given definitions, and its declarations, is strong or weak as stated.
+pub fn rebind(text: &[u8], states: &BTreeMap<&[u8], State>) -> Vec<u8> {
+    let directive = |state: State| if state == State::Defined { &b".visible"[..] } else { b".weak" };
     let mut copy: Vec<u8> = Vec::with_capacity(text.len());
     let mut copied: usize = 0;
-    for symbol in symbols(text)
-        .iter()
-        .filter(|symbol| symbol.state == State::WeakDefined && names.contains(&symbol.name))
-    {
+    for symbol in symbols(text).iter().filter(|symbol| symbol.is_definition()) {
         let name_offset = symbol.name.as_ptr().addr() - text.as_ptr().addr();
-        if let Some(length) = memchr::memmem::rfind(&text[copied..name_offset], WEAK) {
-            copy.extend([&text[copied..copied + length], b".visible"].concat());
-            copied += length + WEAK.len();
+        if let Some(&wanted) = states.get(symbol.name)
+            && let Some(length) = memchr::memmem::rfind(&text[copied..name_offset], directive(symbol.state))
+        {
+            copy.extend([&text[copied..copied + length], directive(wanted)].concat());
+            copied += length + directive(symbol.state).len();
         }
     }
     [&copy, &text[copied..]].concat()

@@ -29,7 +29,7 @@ pub struct Plan<'a> {
 }
 
 enum LastStep<'a> {
-    LinkHost(HostLink<'a>),
+    LinkHost(Box<HostLink<'a>>),
     /// For `--emit-fatbin-only`: this output of the graph is the result.
     Deliver(PathBuf),
 }
@@ -47,7 +47,7 @@ impl<'a> Plan<'a> {
             );
             LastStep::Deliver(bundles[0].output.clone())
         } else {
-            LastStep::LinkHost(HostLink::plan(&builder, images, bundles)?)
+            LastStep::LinkHost(HostLink::plan(&builder, images, bundles)?.into())
         };
         let PlanBuilder { graph, tools, mut warnings, .. } = builder;
         warnings.extend(tools.warnings);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use super::objects::{Inputs, Object, ObjectId, Offload};
-use crate::format::symbols::Symbol;
+use crate::format::symbols::{State, Symbol};
 use crate::input::image::{DeviceImage, ImageFormat};
 use crate::origin::{Origin, name_some};
 use crate::target::{Family, OffloadKind, Target};
@@ -92,9 +92,9 @@ pub struct Group<'a> {
     pub is_separate: bool,
     /// Never empty.
     pub members: Vec<Member<'a>>,
-    /// Weak definitions that must be made strong, by the index of their member, because the device linker
-    /// might otherwise choose another definition than the host.
-    pub prevailing: BTreeMap<usize, Vec<&'a [u8]>>,
+    /// For the member with each index, the definitions to make strong or weak so that the device linker
+    /// chooses the same one as the host.
+    pub rebinding: BTreeMap<usize, BTreeMap<&'a [u8], State>>,
     /// A weak definition is overridden or not depending on whether the host takes an archive member, and
     /// that member leaves no trace in the output.
     pub depends_on_silent_member: bool,
@@ -110,7 +110,7 @@ impl<'a> Group<'a> {
             kinds: kinds.into_iter().filter(|&kind| kind != OffloadKind::None).collect(),
             is_separate: false,
             members,
-            prevailing: BTreeMap::new(),
+            rebinding: BTreeMap::new(),
             depends_on_silent_member: false,
             unread: Vec::new(),
         }

@@ -1,15 +1,17 @@
 //! The functions and variables of a cubin, with their contents.
 
+use std::collections::BTreeMap;
 use std::mem::offset_of;
 use std::ops::Range;
 
 use anyhow::{Context, Result};
 use object::Endianness;
-use object::elf::{STB_GLOBAL, STB_WEAK, STT_FUNC, STT_OBJECT, Sym64, SymbolBind, SymbolType};
+use object::elf::{STB_GLOBAL, STB_LOCAL, STB_WEAK, STT_FUNC, STT_OBJECT, Sym64, SymbolBind, SymbolType};
 use rustc_hash::FxHashMap;
 
 use crate::format::elf::{Elf, Place};
 use crate::format::fields::Fields;
+use crate::format::linkage::State;
 
 /// NVIDIA's symbol type for variables in relocatable cubins.
 const VARIABLE: SymbolType = SymbolType(13);
@@ -84,8 +86,8 @@ pub fn definitions(data: &[u8]) -> Result<Vec<Definition<'_>>> {
     Ok(found)
 }
 
-/// A copy of a relocatable cubin in which the weak definitions of `names` are strong.
-pub fn with_strong_definitions(data: &[u8], names: &[&[u8]]) -> Result<Vec<u8>> {
+/// A copy of a relocatable cubin in which each of the given definitions is strong or weak, as stated.
+pub fn rebind(data: &[u8], states: &BTreeMap<&[u8], State>) -> Result<Vec<u8>> {
     type Row = Sym64<Endianness>;
     let elf = Elf::parse(data)?;
     let mut copy = data.to_vec();
@@ -94,10 +96,13 @@ pub fn with_strong_definitions(data: &[u8], names: &[&[u8]]) -> Result<Vec<u8>> 
         let strings = Fields(elf.contents_named(".strtab")?);
         let rows: &[Row] =
             object::pod::slice_from_all_bytes(elf.contents(table)?).ok().context("damaged symbol table")?;
-        for (index, row) in rows.iter().enumerate().filter(|(_, row)| row.st_bind() == STB_WEAK) {
-            if names.contains(&strings.string(row.st_name.get(Endianness::Little).into(), "symbol name")?) {
+        for (index, row) in rows.iter().enumerate().filter(|(_, row)| row.st_bind() != STB_LOCAL) {
+            if let Some(state) =
+                states.get(strings.string(row.st_name.get(Endianness::Little).into(), "symbol name")?)
+            {
+                let binding = if *state == State::Defined { STB_GLOBAL } else { STB_WEAK };
                 let info = table.offset as usize + index * size_of::<Row>() + offset_of!(Row, st_info);
-                copy[info] = STB_GLOBAL.0 << 4 | row.st_type().0;
+                copy[info] = binding.0 << 4 | row.st_type().0;
             }
         }
     }

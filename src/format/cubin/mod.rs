@@ -13,7 +13,7 @@ use super::elf::{Elf, Section};
 use super::fields::Fields;
 use super::kernel::Kernel;
 use crate::target::{CudaVersion, Sm, SmVariant};
-pub use definitions::{Definition, definitions, with_strong_definitions};
+pub use definitions::{Definition, definitions, rebind};
 
 pub const TRIPLE: &str = "nvptx64-nvidia-cuda";
 

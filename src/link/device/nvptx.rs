@@ -1,6 +1,7 @@
 //! Device links for NVIDIA GPUs: ptxas assembles PTX and nvlink links cubins. With bitcode or device
 //! libraries, clang runs those two tools.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -11,6 +12,7 @@ use super::nvlink_args;
 use crate::bytes::{Bytes, Rope};
 use crate::format::bitcode::Bitcode;
 use crate::format::fatbin::{self, Codec, Compression};
+use crate::format::symbols::State;
 use crate::format::{Format, cubin, ptx};
 use crate::input::image::DeviceImage;
 use crate::jobs::{Caching, Function, Given, Input, Job};
@@ -61,8 +63,8 @@ impl Linker {
         }
         let is_direct = !link.has_bitcode && nvlink_args::of_user(&link).is_some();
         for (index, member) in group.members.iter().enumerate() {
-            let prevailing = group.prevailing.get(&index);
-            if is_direct && prevailing.is_none() && nvcc::nvlink_takes_host_object(member.source.offload) {
+            let rebinding = group.rebinding.get(&index);
+            if is_direct && rebinding.is_none() && nvcc::nvlink_takes_host_object(member.source.offload) {
                 let part = &member.source.object.part;
                 let object = given(link.member_file(builder, member, "o"), part, &part.data);
                 link.sources.push(part.data.clone());
@@ -76,9 +78,8 @@ impl Linker {
                 member.source.origin()
             );
             let mut file = link.extract(builder, member, &EXTENSIONS)?;
-            if let Some(names) = prevailing {
-                file.data =
-                    with_strong_definitions(&file.data, names).with_context(|| member.image.description())?;
+            if let Some(states) = rebinding {
+                file.data = rebind(&file.data, states).with_context(|| member.image.description())?;
             }
             if member.image.is(Format::Ptx) {
                 let cubin = assemble(&link, builder, member, file)?;
@@ -129,10 +130,10 @@ pub fn sm_of(group: &Group) -> Result<Sm> {
         .with_context(|| format!("{}: {} is no NVIDIA architecture", group.first_origin(), group.target))
 }
 
-fn with_strong_definitions(image: &[u8], names: &[&[u8]]) -> Result<Bytes> {
+fn rebind(image: &[u8], states: &BTreeMap<&[u8], State>) -> Result<Bytes> {
     Ok(match Format::of(image) {
-        Format::Ptx => ptx::with_strong_definitions(image, names).into(),
-        _ => cubin::with_strong_definitions(image, names)?.into(),
+        Format::Ptx => ptx::rebind(image, states).into(),
+        _ => cubin::rebind(image, states)?.into(),
     })
 }
 

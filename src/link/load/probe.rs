@@ -54,7 +54,10 @@ fn abridge(path: &Path) -> Result<Bytes> {
         return Ok(data);
     }
     let offload = scan(&Arc::new(Part::new(path, data))).offload?;
-    ensure!(offload.is_empty() && !offload.is_registration, "it has device code");
+    ensure!(
+        offload.is_empty() && !offload.is_registration && !offload.has_unretained_table,
+        "it has device code"
+    );
     Ok(head.into())
 }
 

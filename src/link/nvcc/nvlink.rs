@@ -40,7 +40,7 @@ impl NvlinkOptions {
             let decide = || liveness::keeps_all_kernels(&builder.request.line, builder.selection, group);
             if has_other_code
                 || lacks_an_object
-                || !group.prevailing.is_empty()
+                || !group.rebinding.is_empty()
                 || *self.keeps_all_kernels.get_or_init(decide)
             {
                 nvlink.arg("--ignore-host-info");

@@ -18,7 +18,7 @@ use crate::target::{Family, Target};
 /// For each object, the GPUs on which another definition replaces one of its own, and the names concerned.
 type Losses<'a> = BTreeMap<ObjectId, (Vec<Target>, BTreeSet<&'a [u8]>)>;
 
-/// Fills in [`Group::prevailing`], and returns warnings.
+/// Fills in [`Group::rebinding`], and returns warnings.
 pub fn resolve<'a>(
     inputs: &'a Inputs,
     line: &LinkLine,
@@ -47,24 +47,24 @@ pub fn resolve<'a>(
         let is_of_interest = |name: &[u8]| {
             winners.contains_key(name) || differing.contains(name) || overrides.contains_key(name)
         };
-        let mut prevailing: BTreeMap<usize, Vec<&[u8]>> = BTreeMap::new();
         for (name, definers) in weak_only_definitions(group, is_of_interest)? {
             let winner = overrides.get(name).or(winners.get(name));
-            let is_winner = |index: &&usize| winner.is_none_or(|&id| group.members[**index].source.id == id);
-            match (definers.iter().find(is_winner), winner) {
-                // LLVM's linkers take the first definition, but nvlink takes the one with the fewest registers.
-                (Some(&index), _) if definers.len() > 1 && is_for_nvlink(group) => {
-                    prevailing.entry(index).or_default().push(name)
+            let is_winner = |index: &usize| winner.is_none_or(|&id| group.members[*index].source.id == id);
+            let Some(chosen) = definers.iter().copied().find(is_winner) else {
+                winner.into_iter().for_each(|&id| lose(id, name));
+                continue;
+            };
+            // LLVM's linkers take the first definition, but nvlink takes the one with the fewest registers.
+            if definers.len() > 1 && is_for_nvlink(group) {
+                for index in definers {
+                    let image = group.members[index].image;
+                    if image.is(Format::Cubin) || image.is(Format::Ptx) {
+                        let state = if index == chosen { State::Defined } else { State::WeakDefined };
+                        group.rebinding.entry(index).or_default().insert(name, state);
+                    }
                 }
-                (None, Some(&id)) => lose(id, name),
-                _ => {}
             }
         }
-        prevailing.values_mut().for_each(|names| names.sort_unstable());
-        prevailing.retain(|&index, _| {
-            group.members[index].image.is(Format::Cubin) || group.members[index].image.is(Format::Ptx)
-        });
-        group.prevailing = prevailing;
     }
     warnings.extend(hidden_redirections(line, taken)?);
     for (id, (gpus, names)) in losses {
@@ -141,16 +141,25 @@ fn weak_only_definitions<'a>(
     let mut definers: FxHashMap<&[u8], Vec<usize>> = FxHashMap::default();
     let mut strong: Vec<&[u8]> = Vec::new();
     for (index, member) in group.members.iter().enumerate() {
-        for symbol in member.known_symbols()? {
-            match symbol.state {
-                State::WeakDefined if is_wanted(symbol.name) => {
-                    let indices = definers.entry(symbol.name).or_default();
-                    // PTX lists a function once for each declaration.
-                    indices.extend((indices.last() != Some(&index)).then_some(index));
-                }
-                State::Defined if is_wanted(symbol.name) => strong.push(symbol.name),
-                _ => {}
+        for symbol in
+            member.known_symbols()?.iter().filter(|symbol| symbol.is_definition() && is_wanted(symbol.name))
+        {
+            // nvcc applies the `weak` attribute only on the host.
+            let is_weak_on_host = || -> Result<bool> {
+                Ok(member
+                    .source
+                    .object
+                    .symbols()?
+                    .iter()
+                    .any(|host| host.name == symbol.name && is_overridable(host)))
+            };
+            if symbol.state == State::Defined && !(nvcc::is_from_nvcc(member.image) && is_weak_on_host()?) {
+                strong.push(symbol.name);
+                continue;
             }
+            let indices = definers.entry(symbol.name).or_default();
+            // PTX lists a function once for each declaration.
+            indices.extend((indices.last() != Some(&index)).then_some(index));
         }
     }
     strong.into_iter().for_each(|name| _ = definers.remove(name));
