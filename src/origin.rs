@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 /// A file, or a member of an archive.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Origin {
     pub file: Arc<Path>,
     /// Member names, from the outermost archive inwards.

@@ -31,7 +31,7 @@ impl File {
 
     pub fn given(given: &Given) -> File {
         let original = given.source.as_ref().filter(|_| given.is_whole_file).map(|(_, file)| file.clone());
-        File { original, ..File::new(&given.path, given.data.clone().into(), false) }
+        File { original, ..File::new(&given.path, given.contents(), false) }
     }
 
     pub fn digest(&self) -> &blake3::Hash {

@@ -21,6 +21,8 @@ pub enum Input {
 pub struct Given {
     pub path: PathBuf,
     pub data: Bytes,
+    /// Bytes that replace those of `data` at these offsets, in order. Many jobs can so share one large input.
+    pub patches: Vec<(usize, Bytes)>,
     /// What the user calls the bytes, and the file that holds them. `None` for generated text,
     /// such as a response file.
     pub source: Option<(Origin, Arc<Path>)>,
@@ -44,6 +46,20 @@ impl From<Given> for Input {
 }
 
 impl Given {
+    pub fn generated(path: PathBuf, text: Vec<u8>) -> Given {
+        Given { path, data: text.into(), patches: Vec::new(), source: None, is_whole_file: false }
+    }
+
+    pub(super) fn contents(&self) -> Rope {
+        let mut contents = Rope::default();
+        for (offset, patch) in &self.patches {
+            contents.push(self.data.share(&self.data[contents.len() as usize..*offset]));
+            contents.push(patch.clone());
+        }
+        contents.push(self.data.share(&self.data[contents.len() as usize..]));
+        contents
+    }
+
     pub fn origin(&self) -> Option<&Origin> {
         self.source.as_ref().map(|(origin, _)| origin)
     }
@@ -104,6 +120,12 @@ pub struct Job<'a> {
     /// Gets what a failed command printed, and returns notes for the error.
     pub advice: Option<Box<Advice<'a>>>,
     pub binding: Option<Binding>,
+    /// How long it takes, as the bytes of input that would take as long. By default, the size of its inputs.
+    pub cost: Option<u64>,
+    /// The bytes of memory that it needs. It waits while the running jobs leave less than that.
+    pub memory: u64,
+    /// It is one of several jobs with this title, and a message that they share is shown only once.
+    pub is_part: bool,
 }
 
 impl Job<'_> {
@@ -123,6 +145,9 @@ impl Job<'_> {
             follow_up: None,
             advice: None,
             binding: None,
+            cost: None,
+            memory: 0,
+            is_part: false,
         }
     }
 
@@ -187,8 +212,8 @@ impl<'a> Graph<'a> {
 
     /// The user's bytes that `job` is made from: its own inputs first, then those of the jobs before it.
     pub(super) fn sources<'b>(&'b self, job: &'b Job<'a>) -> Vec<&'b Given> {
-        let mut seen: FxHashSet<&Path> = FxHashSet::default();
+        let mut seen: FxHashSet<&Origin> = FxHashSet::default();
         let given = self.with_ancestors(job).into_iter().flat_map(Job::given_inputs).map(|given| &**given);
-        given.filter(|given| given.source.is_some() && seen.insert(&given.path)).collect()
+        given.filter(|given| given.origin().is_some_and(|origin| seen.insert(origin))).collect()
     }
 }

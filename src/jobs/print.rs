@@ -6,7 +6,7 @@ use std::path::Path;
 use rustc_hash::FxHashSet;
 
 use super::graph::{Binding, Graph, Job};
-use crate::origin::printable_path;
+use crate::origin::{Origin, printable_path};
 use crate::sys::process::Command;
 
 fn join(items: impl IntoIterator<Item = impl Display>) -> String {
@@ -35,13 +35,17 @@ impl<'a> Graph<'a> {
     /// files that it comes from.
     fn shown_inputs(&self, job: &Job<'a>) -> Vec<String> {
         let mut products: FxHashSet<&Path> = FxHashSet::default();
+        let mut origins: FxHashSet<&Origin> = FxHashSet::default();
         let mut shown: Vec<String> = Vec::new();
         for input in &job.inputs {
             match self.producer(input).and_then(|producer| producer.binding.as_ref()) {
                 Some(Binding { product, .. }) => {
                     shown.extend(products.insert(product).then(|| printable_path(product).to_string()))
                 }
-                None => shown.extend(self.origins(input).into_iter().map(ToString::to_string)),
+                None => {
+                    let new = self.origins(input).into_iter().filter(|&origin| origins.insert(origin));
+                    shown.extend(new.map(ToString::to_string));
+                }
             }
         }
         shown

@@ -4,6 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Error, Result, bail, ensure};
 use bstr::ByteSlice;
@@ -28,6 +29,8 @@ type Identify<'a> = dyn Fn(&Command, &[Arc<File>], &mut KeyBuilder) -> Result<()
 
 pub struct Settings<'a> {
     pub limit: JobLimit,
+    /// Returns the bytes of memory that the jobs may use together.
+    pub memory: fn() -> u64,
     /// The folder of the graph's files, and of the commands' own temporary files. Its name is left out of
     /// keys and messages.
     pub scratch: &'a Path,
@@ -62,6 +65,7 @@ pub struct Log {
     /// "hit", "miss", or why the cache was not used.
     pub cache_notes: Vec<String>,
     pub was_stored: bool,
+    pub duration: Duration,
 }
 
 pub struct Attempt<'a, 'job> {

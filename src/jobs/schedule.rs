@@ -51,7 +51,7 @@ pub struct Schedule<'a> {
     pub files: FxHashMap<PathBuf, Arc<File>>,
     /// For each file that does not exist yet, the jobs that read it.
     readers: FxHashMap<PathBuf, Vec<usize>>,
-    /// The size of a job's inputs stands in for the time that it takes.
+    /// By [`Job::cost`].
     ready: BinaryHeap<(u64, Reverse<usize>)>,
     pub failure: Option<(usize, Failure)>,
     /// How many unfinished jobs may add jobs, and how many have commands.
@@ -62,11 +62,14 @@ pub struct Schedule<'a> {
     pub litter: Litter,
     /// How many bytes of litter may wait for the end of the run.
     litter_allowance: u64,
+    /// The memory that the jobs may use, and how much of it the running jobs have claimed.
+    memory: u64,
+    memory_claimed: u64,
 }
 
 impl<'a> Schedule<'a> {
-    pub fn new(graph: Graph<'a>, litter_allowance: u64) -> Schedule<'a> {
-        let mut schedule = Schedule { graph, litter_allowance, ..Schedule::default() };
+    pub fn new(graph: Graph<'a>, litter_allowance: u64, memory: u64) -> Schedule<'a> {
+        let mut schedule = Schedule { graph, litter_allowance, memory, ..Schedule::default() };
         schedule.admit_new_jobs(&[]);
         schedule
     }
@@ -105,8 +108,8 @@ impl<'a> Schedule<'a> {
 
     fn start_if_ready(&mut self, index: usize) {
         if self.states[index].missing_inputs == 0 && self.failure.is_none() {
-            let size: u64 = self.inputs_of(index).map(|file| file.contents.len()).sum();
-            self.ready.push((size, Reverse(index)));
+            let size = || self.inputs_of(index).map(|file| file.contents.len()).sum();
+            self.ready.push((self.graph.jobs[index].cost.unwrap_or_else(size), Reverse(index)));
         }
     }
 
@@ -149,14 +152,19 @@ impl<'a> WorkQueue for Schedule<'a> {
     type Outcome = Option<(usize, Log, Ending<'a>)>;
 
     fn has_ready_task(&self) -> bool {
-        !self.ready.is_empty()
+        // One job may always run, however much it needs.
+        let fits = |index: usize| {
+            self.memory_claimed == 0 || self.memory_claimed + self.graph.jobs[index].memory <= self.memory
+        };
+        self.ready.peek().is_some_and(|&(_, Reverse(index))| fits(index))
     }
 
     fn take_task(&mut self) -> Option<Work<'a>> {
         if self.should_remove_litter() {
             return Some(Work::Remove(std::mem::take(&mut self.litter)));
         }
-        let (_, Reverse(index)) = self.ready.pop()?;
+        let (_, Reverse(index)) = self.has_ready_task().then(|| self.ready.pop())??;
+        self.memory_claimed += self.graph.jobs[index].memory;
         Some(Work::Run(Task {
             index,
             job: self.graph.jobs[index].clone(),
@@ -167,6 +175,7 @@ impl<'a> WorkQueue for Schedule<'a> {
     fn finish_task(&mut self, outcome: Self::Outcome) {
         let Some((index, log, ending)) = outcome else { return };
         self.states[index].log = log;
+        self.memory_claimed -= self.graph.jobs[index].memory;
         match ending {
             Ending::Done(outputs, added) => {
                 for file in outputs {

@@ -23,6 +23,7 @@ fn run(graph: &Graph, workers: usize, scratch: &Path, cache: Option<&Path>) -> R
     };
     graph.run(&Settings {
         limit: JobLimit::Fixed(NonZeroUsize::new(workers).unwrap()),
+        memory: || 100,
         scratch,
         cache: cache.map(|folder| Cache { folder: folder.to_owned(), limit: u64::MAX }),
         identify: &identify,
@@ -34,7 +35,8 @@ fn run(graph: &Graph, workers: usize, scratch: &Path, cache: Option<&Path>) -> R
 fn given(path: impl Into<PathBuf>, data: &[u8]) -> Input {
     let origin = Origin::file(Path::new("user.o"));
     let source = Some((origin.clone(), origin.file));
-    Given { path: path.into(), data: data.to_vec().into(), source, is_whole_file: false }.into()
+    Given { path: path.into(), data: data.to_vec().into(), patches: Vec::new(), source, is_whole_file: false }
+        .into()
 }
 
 fn made(path: &str) -> Input {
@@ -94,6 +96,25 @@ fn jobs_run_side_by_side_up_to_the_limit() {
     let readers = (0..12).map(|index| job(&index.to_string(), vec![made("root")], wait_for_three));
     run(&graph(readers.chain([job("root", Vec::new(), Ok)])), 3, Path::new("/scratch"), None).unwrap();
     assert_eq!(most.load(Ordering::SeqCst), 3);
+}
+
+#[test]
+fn jobs_wait_for_memory_but_one_may_always_run() {
+    let (claimed, most) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let hungry = |index: usize, memory: usize| {
+        let (claimed, most) = (&claimed, &most);
+        let hold = move |data: Vec<u8>| {
+            most.fetch_max(claimed.fetch_add(memory, Ordering::SeqCst) + memory, Ordering::SeqCst);
+            thread::sleep(std::time::Duration::from_millis(5));
+            claimed.fetch_sub(memory, Ordering::SeqCst);
+            Ok(data)
+        };
+        Job { memory: memory as u64, ..job(&index.to_string(), Vec::new(), hold) }
+    };
+    run(&graph((0..12).map(|index| hungry(index, 40))), 8, Path::new("/scratch"), None).unwrap();
+    assert!(most.swap(0, Ordering::SeqCst) <= 100);
+    run(&graph((0..3).map(|index| hungry(index, 500))), 8, Path::new("/scratch"), None).unwrap();
+    assert_eq!(most.load(Ordering::SeqCst), 500);
 }
 
 #[test]

@@ -110,7 +110,10 @@ fn link(request: &Request, inputs: &Inputs, corrections: &Corrections) -> Result
         selection.explain().iter().for_each(report::line);
     }
 
-    let scratch = Scratch::new(selection.scratch_size())?;
+    let scratch = match request.options.launcher.is_empty() {
+        true => Scratch::new(selection.scratch_size())?,
+        false => Scratch::shared(&request.line.output)?,
+    };
     let plan = trace::span("plan", || Plan::new(request, &selection, scratch.path()))?;
     request.warn(&plan.warnings)?;
     if request.only_prints_plan() {
@@ -171,6 +174,7 @@ fn print(plan: &Plan, request: &Request) -> Result<()> {
     if request.options.print_bindings {
         plan.bindings().iter().for_each(report::line);
     }
+    plan.report_shards(None);
     if request.options.dry_run {
         plan.script().iter().for_each(report::line);
     }

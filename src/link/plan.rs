@@ -7,7 +7,7 @@ use anyhow::{Error, Result, anyhow, ensure};
 
 use super::args::request::Request;
 use super::bundle;
-use super::device::{self, Identifier};
+use super::device::{self, Identifier, ShardReport};
 use super::host::{HostLink, Outcome};
 use super::plan_builder::PlanBuilder;
 use super::selection::Selection;
@@ -15,7 +15,7 @@ use crate::format::Format;
 use crate::jobs::cache::Cache;
 use crate::jobs::{Graph, Products, Settings};
 use crate::origin::name_some;
-use crate::sys::{changes, file, output, report, trace};
+use crate::sys::{changes, file, memory, output, report, trace};
 
 pub struct Plan<'a> {
     request: &'a Request,
@@ -25,6 +25,7 @@ pub struct Plan<'a> {
     pub graph: Graph<'a>,
     last_step: LastStep<'a>,
     tool_notes: Vec<String>,
+    shards: Vec<ShardReport>,
     pub warnings: Vec<String>,
 }
 
@@ -37,7 +38,8 @@ enum LastStep<'a> {
 impl<'a> Plan<'a> {
     pub fn new(request: &'a Request, selection: &'a Selection<'a>, scratch: &'a Path) -> Result<Plan<'a>> {
         let mut builder = PlanBuilder::new(request, selection, scratch);
-        let images = device::plan(&mut builder)?;
+        let mut images = device::plan(&mut builder)?;
+        let shards: Vec<ShardReport> = images.iter_mut().filter_map(|image| image.report.take()).collect();
         let bundles = bundle::plan(&mut builder, &images)?;
         let last_step = if request.options.emit_fatbin_only {
             ensure!(
@@ -51,7 +53,7 @@ impl<'a> Plan<'a> {
         };
         let PlanBuilder { graph, tools, mut warnings, .. } = builder;
         warnings.extend(tools.warnings);
-        Ok(Plan { request, selection, scratch, graph, last_step, tool_notes: tools.notes, warnings })
+        Ok(Plan { request, selection, scratch, graph, last_step, tool_notes: tools.notes, shards, warnings })
     }
 
     fn host_link(&self) -> Option<&HostLink<'a>> {
@@ -75,8 +77,16 @@ impl<'a> Plan<'a> {
             .collect()
     }
 
+    /// For `--print-shards`. The times come from `products`, if the plan has run.
+    pub fn report_shards(&self, products: Option<&Products>) {
+        if self.request.options.print_shards {
+            self.shards.iter().flat_map(|report| report.lines(products)).for_each(report::line);
+        }
+    }
+
     pub fn run(&self) -> Result<Outcome> {
         let products = trace::span("link devices", || self.link_devices())?;
+        self.report_shards(Some(&products));
         match &self.last_step {
             LastStep::LinkHost(host) => host.run(products),
             LastStep::Deliver(path) => {
@@ -100,6 +110,7 @@ impl<'a> Plan<'a> {
         let identifier = Identifier::new(self.scratch);
         let settings = Settings {
             limit: options.jobs,
+            memory: memory::available,
             scratch: self.scratch,
             // A hit would leave out the files that the user wants kept.
             cache: Cache::open(options.cache.as_deref())?.filter(|_| !options.save_temps),

@@ -5,6 +5,7 @@ pub mod children;
 pub mod file;
 mod guard;
 mod inherited;
+pub mod memory;
 pub mod output;
 pub mod parallel;
 pub mod path;

@@ -29,6 +29,8 @@ pub struct Command {
     pub response_option: &'static str,
     /// The program is a compiler driver: it only runs other programs, and lists them when given `-###`.
     pub is_driver: bool,
+    /// A command line that runs the program, such as a scheduler's.
+    pub launcher: Vec<OsString>,
 }
 
 impl Command {
@@ -39,6 +41,7 @@ impl Command {
             path_prefix: None,
             response_option: "@",
             is_driver: false,
+            launcher: Vec::new(),
         }
     }
 
@@ -76,6 +79,7 @@ impl Command {
         if let Some(folder) = &self.path_prefix {
             words.push([b"PATH=", &quote(folder.as_os_str())[..], b":\"$PATH\""].concat());
         }
+        words.extend(self.launcher.iter().map(|word| quote(word)));
         words.push(quote(self.program.as_os_str()));
         words.extend(self.args.iter().map(|arg| quote(arg)));
         words.join(&b' ')
@@ -131,7 +135,10 @@ impl Command {
 
     fn start<T>(&self, launch: impl Fn(&mut process::Command) -> io::Result<T>) -> Result<T> {
         let launch_with = |args: &[OsString]| {
-            let mut command = process::Command::new(&self.program);
+            let mut command = process::Command::new(self.first_word());
+            if let Some((_, launcher_args)) = self.launcher.split_first() {
+                command.args(launcher_args).arg(&self.program);
+            }
             if let Some(folder) = &self.path_prefix {
                 let mut path = folder.clone().into_os_string();
                 path.push(":");
@@ -150,7 +157,11 @@ impl Command {
             Err(error) if error.kind() == io::ErrorKind::ArgumentListTooLong => with_response_file(),
             result => result,
         }
-        .with_context(|| format!("cannot run {}", printable_path(&self.program)))
+        .with_context(|| format!("cannot run {}", printable_path(self.first_word())))
+    }
+
+    fn first_word(&self) -> &OsStr {
+        self.launcher.first().map_or(self.program.as_os_str(), |word| word)
     }
 }
 

@@ -16,7 +16,16 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(action: &'static str, total: u64) -> Progress {
-        let style = ProgressStyle::with_template("{msg} {wide_bar} {percent:>3}%");
+        Progress::with_template("{msg} {wide_bar} {percent:>3}%", action, total)
+    }
+
+    /// Shows how many steps are done, in place of a percentage.
+    pub fn counting(action: &'static str, total: u64) -> Progress {
+        Progress::with_template("{msg} {wide_bar} {pos}/{len}", action, total)
+    }
+
+    fn with_template(template: &str, action: &'static str, total: u64) -> Progress {
+        let style = ProgressStyle::with_template(template);
         let bar = ProgressBar::with_draw_target(Some(total), ProgressDrawTarget::hidden())
             .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
             .with_message(action)

@@ -9,6 +9,7 @@ use rustix::fs::{Access, FlockOperation, StatVfs};
 use rustix::process::geteuid;
 
 use super::guard::Guard;
+use super::path::folder_of;
 use super::scratch_list::ScratchList;
 use crate::origin::printable_path;
 
@@ -41,7 +42,17 @@ pub struct Scratch {
 impl Scratch {
     /// Creates a scratch folder for roughly `size` bytes.
     pub fn new(size: u64) -> Result<Scratch> {
-        let parent = if fits_in_memory(size) { MEMORY.into() } else { std::env::temp_dir() };
+        Scratch::inside(if fits_in_memory(size) { MEMORY.into() } else { std::env::temp_dir() })
+    }
+
+    /// Creates a scratch folder that other machines can reach too: in `$TMPDIR`, or else beside `output`.
+    pub fn shared(output: &Path) -> Result<Scratch> {
+        Scratch::inside(
+            std::env::var_os("TMPDIR").map_or_else(|| folder_of(output).to_owned(), PathBuf::from),
+        )
+    }
+
+    fn inside(parent: PathBuf) -> Result<Scratch> {
         let private = |path: &Path| DirBuilder::new().mode(0o700).create(path);
         // Use a canonical path, since linkers normalise the paths that they write into dependency files.
         let created = parent.canonicalize().and_then(|parent| Guard::temporary(&parent, PREFIX, private));
@@ -53,7 +64,7 @@ impl Scratch {
         })?;
         let lock = lock(&path).filter(|_| File::create(path.join(MARK)).is_ok());
         let listing =
-            (lock.is_some() && parent != Path::new(MEMORY)).then(|| ScratchList::add(&path)).flatten();
+            (lock.is_some() && parent == std::env::temp_dir()).then(|| ScratchList::add(&path)).flatten();
         Ok(Scratch { path, _guard: guard, _listing: listing, _lock: lock })
     }
 

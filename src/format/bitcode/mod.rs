@@ -1,9 +1,13 @@
-//! LLVM bitcode, read only as far as its producer, symbol table and embedded packages.
+//! LLVM bitcode: its producer, symbols, embedded packages and references. Only linkage is ever changed.
 
+mod edit;
 mod globals;
+mod instructions;
 mod module;
+mod references;
 mod search;
 mod stream;
+mod values;
 
 use anyhow::{Context, Result, ensure};
 use zerocopy::little_endian::U32;
@@ -14,10 +18,13 @@ use super::fields::Fields;
 use super::linkage::{State, Symbol};
 use super::magic;
 use crate::target::Release;
-use globals::{Global, Linkage};
+pub use edit::Edit;
+pub use globals::{Global, GlobalKind, Linkage, Visibility};
+pub use instructions::Use;
 pub use module::Module;
+pub use references::{Body, References};
 pub use search::may_name_files;
-use stream::Subblock;
+use stream::{Slot, Subblock};
 
 const MODULE_BLOCK: u64 = 8;
 const IDENTIFICATION_BLOCK: u64 = 13;
@@ -162,7 +169,7 @@ impl<'a> Bitcode<'a> {
 }
 
 fn symbol_of<'a>(global: &Global<'a>) -> Option<Symbol<'a>> {
-    let Global { name, linkage, is_function, is_declaration } = *global;
+    let Global { name, linkage, is_declaration, .. } = *global;
     let state = match linkage {
         _ if name.starts_with(b"llvm.") => return None,
         Linkage::Local | Linkage::Appending => return None,
@@ -170,8 +177,26 @@ fn symbol_of<'a>(global: &Global<'a>) -> Option<Symbol<'a>> {
         Linkage::AvailableExternally => State::Undefined,
         _ if is_declaration => State::Undefined,
         Linkage::Common => State::Common,
-        Linkage::Weak { .. } => State::WeakDefined,
+        Linkage::Weak { .. } | Linkage::LinkOnce { .. } => State::WeakDefined,
         Linkage::External => State::Defined,
     };
-    Some(Symbol { name, state, is_function, is_comdat: linkage == Linkage::Weak { is_odr: true } })
+    let is_comdat = matches!(linkage, Linkage::Weak { is_odr: true } | Linkage::LinkOnce { is_odr: true });
+    Some(Symbol { name, state, is_function: global.is_function(), is_comdat })
+}
+
+/// Reads the references of a bare module, as compilers write it for a device.
+pub fn references(data: &[u8]) -> Result<References<'_>> {
+    ensure!(data.starts_with(&magic::BITCODE), "it has a wrapper header");
+    let bitcode = Bitcode::parse(data)?;
+    let modules: Vec<&Subblock> = bitcode.blocks.iter().filter(|block| block.id == MODULE_BLOCK).collect();
+    ensure!(modules.len() == 1, "it holds several modules");
+    let strings = bitcode.strings()?;
+    let found = references::read(modules[0], strings)?;
+    let mut budget = Budget::for_text(strings, "the symbol names");
+    found.globals.iter().try_for_each(|global| budget.spend(global.name).map(drop))?;
+    // The table starts with its version.
+    let table =
+        bitcode.first_record(SYMBOL_TABLE_BLOCK)?.map(|table| table.blob()).filter(|table| table.len() >= 4);
+    let version = table.map(|table| Slot::fixed(8 * (table.as_ptr().addr() - data.as_ptr().addr()), 32));
+    Ok(References { symbol_table: version, ..found })
 }

@@ -98,6 +98,14 @@ impl<'a> Bits<'a> {
         }
     }
 
+    /// `base` is the bit at which `data` starts in the file.
+    fn scalar_with_slot(&mut self, operand: Operand, base: usize) -> Result<(u64, Slot)> {
+        let start = self.position;
+        let value = self.scalar(operand)?;
+        let chunk = if let Operand::Vbr(width) = operand { Some(width) } else { None };
+        Ok((value, Slot { start: base + start, length: (self.position - start) as u32, chunk }))
+    }
+
     fn abbreviation(&mut self) -> Result<Abbreviation> {
         const MAX_OPERANDS: u64 = 256;
         let count = self.vbr(5)?;
@@ -138,12 +146,56 @@ pub struct Record<'a> {
     /// The operands, except for a final blob or array of bytes, which is in `tail`.
     pub operands: Vec<u64>,
     tail: PackedBytes<'a>,
+    /// Where each operand is, if the block is read with [`Block::keep_slots`]. Array elements have none.
+    pub slots: Vec<Slot>,
+}
+
+/// The bits of the file that hold a number.
+#[derive(Clone, Copy, Debug)]
+pub struct Slot {
+    pub start: usize,
+    /// Zero if the number is part of an abbreviation.
+    length: u32,
+    /// The width of each chunk of a variable-width number.
+    chunk: Option<u32>,
+}
+
+impl Slot {
+    pub fn fixed(start: usize, length: u32) -> Slot {
+        Slot { start, length, chunk: None }
+    }
+
+    pub fn end(self) -> usize {
+        self.start + self.length as usize
+    }
+
+    /// The bits of `value` in exactly this length, so that nothing else moves. `None` if it does not fit.
+    pub fn encode(self, mut value: u64) -> Option<Vec<bool>> {
+        let mut bits: Vec<bool> = Vec::new();
+        for index in 1..=self.length {
+            if self.chunk.is_some_and(|chunk| index % chunk == 0) {
+                bits.push(index < self.length);
+            } else {
+                bits.push(value & 1 == 1);
+                value >>= 1;
+            }
+        }
+        (value == 0 && self.length > 0).then_some(bits)
+    }
 }
 
 impl<'a> Record<'a> {
     /// The record's final blob operand.
     pub fn blob(&self) -> &'a [u8] {
         self.tail.data
+    }
+
+    /// Moves a final array of bytes into `operands`, for a record whose elements are numbers.
+    pub fn unpack(&mut self) {
+        if !self.tail.data.is_empty() {
+            let bytes = Record { tail: std::mem::take(&mut self.tail), ..Record::default() }.to_bytes();
+            self.operands.extend(bytes.into_iter().map(u64::from));
+        }
     }
 
     /// The operands as a string of bytes, however they were encoded.
@@ -169,6 +221,7 @@ pub struct Subblock<'a> {
     pub body: &'a [u8],
     /// Where the body starts in the file.
     offset: usize,
+    pub id_slot: Slot,
 }
 
 pub enum Item<'a> {
@@ -181,6 +234,9 @@ pub struct Block<'a> {
     bits: Bits<'a>,
     id_width: u32,
     abbreviations: Vec<Abbreviation>,
+    keeps_slots: bool,
+    /// The operands' buffer of a record that was handed back.
+    spare: Vec<u64>,
 }
 
 impl<'a> Subblock<'a> {
@@ -194,6 +250,8 @@ impl<'a> Subblock<'a> {
             bits: Bits { data: self.body, position: 0 },
             id_width: self.id_width,
             abbreviations: info.0.get(&self.id).cloned().unwrap_or_default(),
+            keeps_slots: false,
+            spare: Vec::new(),
         }
     }
 
@@ -232,8 +290,14 @@ impl<'a> Subblock<'a> {
 
 /// The top-level blocks of the stream that starts at byte `start`.
 pub fn top_level(data: &[u8], start: usize) -> Result<Vec<Subblock<'_>>> {
-    let mut top =
-        Block { offset: 0, bits: Bits { data, position: 8 * start }, id_width: 2, abbreviations: Vec::new() };
+    let mut top = Block {
+        offset: 0,
+        bits: Bits { data, position: 8 * start },
+        id_width: 2,
+        abbreviations: Vec::new(),
+        keeps_slots: false,
+        spare: Vec::new(),
+    };
     let mut blocks = Vec::new();
     // Archivers and wrappers may leave a little padding, too short to be a block.
     while top.bits.remaining() > 64 {
@@ -253,6 +317,16 @@ impl<'a> Block<'a> {
         self.offset + self.bits.position / 8
     }
 
+    pub fn keep_slots(&mut self) {
+        self.keeps_slots = true;
+    }
+
+    /// Saves an allocation for the next record.
+    pub fn recycle(&mut self, record: Record) {
+        self.spare = record.operands;
+        self.spare.clear();
+    }
+
     pub fn next(&mut self) -> Result<Option<Item<'a>>> {
         let start = self.file_offset();
         self.read_item().with_context(|| format!("item at offset {start}"))
@@ -268,34 +342,68 @@ impl<'a> Block<'a> {
                 id => {
                     let abbreviation =
                         self.abbreviations.get(id as usize - 4).context("undefined abbreviation")?;
-                    return Ok(Some(Item::Record(abbreviated_record(&mut self.bits, abbreviation)?)));
+                    let record = Record { operands: std::mem::take(&mut self.spare), ..Record::default() };
+                    let base = self.keeps_slots.then_some(8 * self.offset);
+                    return Ok(Some(Item::Record(abbreviated_record(
+                        &mut self.bits,
+                        abbreviation,
+                        record,
+                        base,
+                    )?)));
                 }
             }
         }
     }
 
     fn subblock(&mut self) -> Result<Subblock<'a>> {
-        let id = self.bits.vbr(8)?;
+        let (id, id_slot) = self.bits.scalar_with_slot(Operand::Vbr(8), 8 * self.offset)?;
         let id_width = self.bits.vbr(4)?;
         ensure!((2..=32).contains(&id_width), "block {id} has IDs {id_width} bits wide");
         self.bits.align();
         let words = self.bits.fixed(32)?;
         let offset = self.file_offset();
         let body = self.bits.aligned_bytes(words * 4).with_context(|| format!("block {id} is cut short"))?;
-        Ok(Subblock { id, id_width: id_width as u32, body, offset })
+        Ok(Subblock { id, id_width: id_width as u32, body, offset, id_slot })
     }
 
     fn plain_record(&mut self) -> Result<Record<'a>> {
         let code = self.bits.vbr(6)?;
-        let operands = (0..self.bits.count(6)?).map(|_| self.bits.vbr(6)).collect::<Result<_>>()?;
-        Ok(Record { code, operands, ..Record::default() })
+        let mut record = Record { code, operands: std::mem::take(&mut self.spare), ..Record::default() };
+        for _ in 0..self.bits.count(6)? {
+            record.read_operand(
+                &mut self.bits,
+                Operand::Vbr(6),
+                self.keeps_slots.then_some(8 * self.offset),
+            )?;
+        }
+        Ok(record)
     }
 }
 
-fn abbreviated_record<'a>(bits: &mut Bits<'a>, abbreviation: &[Operand]) -> Result<Record<'a>> {
+impl Record<'_> {
+    /// With `base`, the bit at which `bits` start in the file, it also notes the operand's slot.
+    #[inline]
+    fn read_operand(&mut self, bits: &mut Bits, operand: Operand, base: Option<usize>) -> Result<()> {
+        let value = match base {
+            None => bits.scalar(operand)?,
+            Some(base) => bits.scalar_with_slot(operand, base).map(|(value, slot)| {
+                self.slots.push(slot);
+                value
+            })?,
+        };
+        self.operands.push(value);
+        Ok(())
+    }
+}
+
+fn abbreviated_record<'a>(
+    bits: &mut Bits<'a>,
+    abbreviation: &[Operand],
+    mut record: Record<'a>,
+    base: Option<usize>,
+) -> Result<Record<'a>> {
     let mut operands = abbreviation.iter().copied();
-    let code = bits.scalar(operands.next().context("empty abbreviation")?)?;
-    let mut record = Record { code, ..Record::default() };
+    record.code = bits.scalar(operands.next().context("empty abbreviation")?)?;
     while let Some(operand) = operands.next() {
         match operand {
             Operand::Blob => {
@@ -319,7 +427,7 @@ fn abbreviated_record<'a>(bits: &mut Bits<'a>, abbreviation: &[Operand]) -> Resu
                     }
                 }
             }
-            scalar => record.operands.push(bits.scalar(scalar)?),
+            scalar => record.read_operand(bits, scalar, base)?,
         }
     }
     Ok(record)

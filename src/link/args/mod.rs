@@ -3,7 +3,7 @@
 pub mod host_cpu;
 pub mod linker;
 mod linker_options;
-mod options;
+pub mod options;
 pub mod request;
 pub mod response;
 pub mod search;

@@ -44,6 +44,17 @@ impl DeviceArgs {
     }
 }
 
+/// How device LTO is divided into shards.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Split {
+    /// Where it pays.
+    #[default]
+    Auto,
+    Off,
+    /// Into every shard that is sound.
+    Max,
+}
+
 #[derive(Debug, Default)]
 pub struct Options {
     /// Clang passes this when fatlink replaces its wrapper. It is absent when fatlink replaces the linker.
@@ -65,6 +76,10 @@ pub struct Options {
     pub fatbinary_args: Vec<OsString>,
     pub emit_fatbin_only: bool,
     pub jobs: JobLimit,
+    pub split: Split,
+    /// The words to put in front of each shard's commands.
+    pub launcher: Vec<OsString>,
+    pub print_shards: bool,
     pub cache: Option<PathBuf>,
     pub print_timings: bool,
     pub save_temps: bool,

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
 
 use super::linker_options;
-use super::options::Options;
+use super::options::{Options, Split};
 use crate::link::toolchain::linker::Flavor;
 use crate::origin::Printable;
 use crate::sys::parallel::JobLimit;
@@ -62,6 +62,10 @@ pub const DOCUMENTED: [(&str, &[Definition]); 4] = [
             "Stop at bitcode, for OpenMP's JIT"),
         option("wrapper-jobs", CheckedValue("N|jobserver", |options, value| job_limit(value).map(|jobs| options.jobs = jobs)),
             "Device links at a time [default: the free slots of make or ninja, else all cores]"),
+        option("device-split", CheckedValue("auto|off|max", |options, value| split(value).map(|split| options.split = split)),
+            "Divide device LTO into shards where it pays, never, or wherever it is sound [default: auto]"),
+        option("device-launcher", CheckedValue("COMMAND", |options, value| words(value).map(|words| options.launcher = words)),
+            "Run each shard's commands through COMMAND, such as srun"),
         option("device-cache", Value("DIR", |options, value| options.cache = path(value)),
             "Cache device links there [default: $FATLINK_CACHE]"),
     ]),
@@ -87,6 +91,8 @@ pub const DOCUMENTED: [(&str, &[Definition]); 4] = [
             "Print each step's target, inputs and output; run none"),
         option("print-selection", Flag(|options| options.print_selection = true),
             "Say why each image is taken or left"),
+        option("print-shards", Flag(|options| options.print_shards = true),
+            "Print each shard's time and kernels, and what ties it together"),
         option("print-wrapped-module", Flag(|options| options.print_registration = true),
             "Print the calls that register the images"),
         option("wrapper-verbose", Flag(|options| options.verbose = true),
@@ -190,6 +196,20 @@ fn job_limit(value: &[u8]) -> Result<JobLimit> {
         b"jobserver" => Ok(JobLimit::Jobserver),
         _ => number(value, "a positive number or 'jobserver'").map(JobLimit::Fixed),
     }
+}
+
+fn split(value: &[u8]) -> Result<Split> {
+    Ok(match value {
+        b"auto" => Split::Auto,
+        b"off" => Split::Off,
+        b"max" => Split::Max,
+        _ => bail!("expected auto, off or max"),
+    })
+}
+
+fn words(value: &[u8]) -> Result<Vec<OsString>> {
+    let words = shlex::bytes::split(value).context("a quote is not closed")?;
+    Ok(words.iter().map(|word| os_string(word)).collect())
 }
 
 fn refuse(_: &mut Options, _: &[u8]) -> Result<()> {

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::clang::ClangLink;
 use super::common::{DeviceLink, LinkedImage};
+use super::split;
 use crate::format::Format;
 use crate::input::image::{DeviceImage, Producer};
 use crate::link::plan_builder::PlanBuilder;
@@ -26,16 +27,35 @@ pub fn plan<'a>(builder: &mut PlanBuilder<'a>, group: &'a Group<'a>) -> Result<L
         link.add_object(file);
     }
     if !link.is_already_linked() {
+        split::into_shards(&mut link, builder, "o", compile_shard)?;
         let mut clang = ClangLink::new(&link, builder, &link.output, "-mcpu=")?;
         clang.add_elf_linker_options(&link)?;
         clang.command.arg("-Wl,--no-undefined");
         if link.has_bitcode {
             link_like_old_driver(&mut clang, group, builder.tools.clang()?.release);
         }
-        clang.add_objects(&mut link, builder);
+        clang.add_objects(&mut link);
         link.job.commands.push(clang.finish(&link));
     }
     Ok(link.finish(builder))
+}
+
+fn compile_shard(shard: &mut DeviceLink, builder: &mut PlanBuilder) -> Result<()> {
+    let mut clang = ClangLink::for_elf_shard(shard, builder, "-mcpu=")?;
+    if has_old_driver_code(shard.group) {
+        clang.command.args(caller::optimization_option());
+    }
+    clang.add_objects(shard);
+    shard.job.commands.push(clang.finish(shard));
+    Ok(())
+}
+
+fn is_old(image: &DeviceImage) -> bool {
+    image.producer == Producer::OldClang
+}
+
+fn has_old_driver_code(group: &Group) -> bool {
+    group.images().any(is_old) && group.kinds == [OffloadKind::Hip]
 }
 
 /// HIP finds an image by the architecture in the bundle. OpenMP goes by the code object's header, which names a
@@ -49,8 +69,7 @@ fn loads_without_arch(link: &DeviceLink) -> bool {
 /// Adds what `clang --hip-link` gives lld for the old driver's objects. The new driver passes its own choices
 /// with `--device-compiler`, and those override these.
 fn link_like_old_driver(clang: &mut ClangLink, group: &Group, release: Option<Release>) {
-    let is_old = |image: &DeviceImage| image.producer == Producer::OldClang;
-    if !group.images().any(is_old) || group.kinds != [OffloadKind::Hip] {
+    if !has_old_driver_code(group) {
         return;
     }
     // This drops every variable that no device code uses. Only the old driver is known to mark all that the host

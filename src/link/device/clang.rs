@@ -54,8 +54,27 @@ impl ClangLink {
         Ok(())
     }
 
+    /// The command that makes an ELF linker compile a shard's bitcode into its object, and link nothing.
+    pub fn for_elf_shard(
+        shard: &mut DeviceLink,
+        builder: &mut PlanBuilder,
+        arch_option: &str,
+    ) -> Result<ClangLink> {
+        // The linker may create its output before it learns that there is none to write.
+        let unused = shard.output.with_extension("none");
+        let mut clang = ClangLink::new(shard, builder, &unused, arch_option)?;
+        clang
+            .command
+            .args(["-flto", "-Wl,-plugin-opt=thinlto-index-only", "-Xlinker"])
+            .joined("-plugin-opt=obj-path=", &shard.output);
+        // That option also writes an empty index beside each input.
+        let indices = shard.objects.iter().map(|path| path.with_extension("o.thinlto.bc"));
+        shard.job.byproducts.extend(indices.chain([unused]));
+        Ok(clang)
+    }
+
     /// Adds the options for LLVM, and then the link's objects.
-    pub fn add_objects(&mut self, link: &mut DeviceLink, builder: &mut PlanBuilder) {
+    pub fn add_objects(&mut self, link: &mut DeviceLink) {
         if link.has_bitcode {
             // Later releases work out the target's features from the options that the driver passes.
             let features = if self.is_old { recorded_features(link) } else { BTreeSet::new() };
@@ -69,10 +88,10 @@ impl ClangLink {
             return;
         }
         // For a long line clang would write a response file in a syntax that its nvlink wrapper misreads.
-        let path = link.file(builder, None, "rsp");
+        let path = link.output.with_extension("rsp");
         let text = response::join(link.objects.iter().map(|path| path.as_os_str().as_bytes()));
         self.command.joined("--for-linker=@", &path);
-        link.job.inputs.push(Given { path, data: text.into(), source: None, is_whole_file: false }.into());
+        link.job.inputs.push(Given::generated(path, text).into());
     }
 
     /// Adds the user's arguments, which come last so that they override ours.

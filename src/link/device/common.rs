@@ -9,6 +9,7 @@ use bstr::ByteSlice;
 use object::elf::STT_SECTION;
 use rustc_hash::FxHashSet;
 
+use super::shard_report::ShardReport;
 use crate::bytes::{Bytes, Rope};
 use crate::format::demangle::demangle;
 use crate::format::symbols::{self, State};
@@ -36,6 +37,18 @@ pub struct LinkedImage<'a> {
     pub definitions: PathBuf,
     /// The contents of the link's inputs, which are hashed into the section suffix for `-r`.
     pub sources: Vec<Bytes>,
+    /// How the bitcode was split, if there is any.
+    pub report: Option<ShardReport>,
+}
+
+/// Which part of a device link some commands do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Whole,
+    /// Compiles some of the bitcode into a relocatable object.
+    Shard,
+    /// Links the shards' objects.
+    Join,
 }
 
 pub struct DeviceLink<'a> {
@@ -47,6 +60,8 @@ pub struct DeviceLink<'a> {
     /// The files for the linker's command line.
     pub objects: Vec<PathBuf>,
     pub has_bitcode: bool,
+    pub role: Role,
+    pub report: Option<ShardReport>,
     /// For [`LinkedImage::sources`].
     pub sources: Vec<Bytes>,
     /// The only member is linked already, so there are no commands.
@@ -81,21 +96,50 @@ impl<'a> DeviceLink<'a> {
             objects: Vec::new(),
             sources: Vec::new(),
             has_bitcode,
+            role: Role::Whole,
+            report: None,
             is_already_linked: false,
         })
+    }
+
+    /// A link of its own for one shard, which writes the object `output`.
+    pub fn shard(&self, name: &str, output: PathBuf) -> DeviceLink<'a> {
+        let job = Job::new(format!("{} shard {name}", self.target()), self.job.title.clone());
+        DeviceLink {
+            job: Job { is_part: true, ..job },
+            output,
+            objects: Vec::new(),
+            sources: Vec::new(),
+            role: Role::Shard,
+            report: None,
+            ..*self
+        }
     }
 
     pub fn target(&self) -> &'a Target {
         &self.group.target
     }
 
-    /// The user's arguments for this target's device linker.
+    /// The user's arguments for this target's device linker. A split has put the members of `-l` libraries
+    /// into its shards.
     pub fn linker_args(&self) -> Vec<&'a OsStr> {
-        self.request.options.device_linker.for_target(self.target())
+        let mut args = self.request.options.device_linker.for_target(self.target());
+        args.retain(|arg| {
+            !self.is_replaced_by_split(arg)
+                && (self.role == Role::Whole || !arg.as_bytes().starts_with(b"-l"))
+        });
+        args
     }
 
     pub fn compiler_args(&self) -> Vec<&'a OsStr> {
-        self.request.options.device_compiler.for_target(self.target())
+        let mut args = self.request.options.device_compiler.for_target(self.target());
+        args.retain(|arg| !self.is_replaced_by_split(arg));
+        args
+    }
+
+    /// A shard must come out as one object.
+    fn is_replaced_by_split(&self, arg: &OsStr) -> bool {
+        self.role != Role::Whole && arg.as_bytes().contains_str("lto-partitions=")
     }
 
     /// A new name for a file of this link, such as `sm_80.STEM.EXTENSION`.
@@ -212,6 +256,7 @@ impl<'a> DeviceLink<'a> {
             ptx: None,
             definitions,
             sources: self.sources,
+            report: self.report,
         }
     }
 }
@@ -241,7 +286,7 @@ fn label(target: &Target) -> &[u8] {
 /// `data` comes from `part`, and is to be written to `path`.
 pub fn given(path: PathBuf, part: &Part, data: &Bytes) -> Given {
     let source = Some((part.origin.clone(), part.file().clone()));
-    Given { path, data: data.clone(), source, is_whole_file: false }
+    Given { path, data: data.clone(), patches: Vec::new(), source, is_whole_file: false }
 }
 
 /// nvlink and GNU ld can exit with success when the disk is full, and leave what they could write.

@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use super::clang::ClangLink;
 use super::common::{DeviceLink, LinkedImage};
+use super::split;
 use crate::format::Format;
 use crate::jobs::Caching;
 use crate::link::plan_builder::PlanBuilder;
@@ -26,11 +27,12 @@ pub fn plan<'a>(builder: &mut PlanBuilder<'a>, group: &'a Group<'a>) -> Result<L
         link.add_object(file);
     }
     if !link.is_already_linked() {
+        split::into_shards(&mut link, builder, "o", compile_shard)?;
         let mut clang = ClangLink::new(&link, builder, &link.output, "-march=")?;
         clang.add_elf_linker_options(&link)?;
         // As in any shared library, a sanitizer's functions stay undefined until the program supplies them.
         clang.command.args((!calls_sanitizer(group)?).then_some("-Wl,--no-undefined"));
-        clang.add_objects(&mut link, builder);
+        clang.add_objects(&mut link);
         clang.command.args(["-shared", "-Wl,-Bsymbolic"]);
         if group.target.processor() == builder.host.processor {
             link_like_host(&mut clang.command, builder);
@@ -40,6 +42,20 @@ pub fn plan<'a>(builder: &mut PlanBuilder<'a>, group: &'a Group<'a>) -> Result<L
             Caching::Impossible("code for a CPU is linked against the host's libraries".to_owned());
     }
     Ok(link.finish(builder))
+}
+
+/// A shard reads none of the host's libraries, so unlike the join it can be cached.
+fn compile_shard(shard: &mut DeviceLink, builder: &mut PlanBuilder) -> Result<()> {
+    let mut clang = ClangLink::for_elf_shard(shard, builder, "-march=")?;
+    clang.add_objects(shard);
+    clang.command.args(["-shared", "-nostdlib", "-Wl,-Bsymbolic"]);
+    if shard.target().processor() == builder.host.processor
+        && let Ok(linker) = builder.request.linker()
+    {
+        clang.command.joined("--ld-path=", &linker.path);
+    }
+    shard.job.commands.push(clang.finish(shard));
+    Ok(())
 }
 
 /// Code for the host's own kind of CPU may call the host's libraries, and is linked by the host's linker.

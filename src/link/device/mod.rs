@@ -2,6 +2,7 @@
 //!
 //! A kind of processor is one file here, with a `plan` function that is called from [`plan`] below. `common`
 //! has what those files share, `clang` the parts of a link through clang, and `cache_key` the keys of their commands.
+//! `split` divides a link's bitcode into shards.
 
 mod amdgpu;
 mod cache_key;
@@ -10,6 +11,8 @@ mod common;
 mod cpu;
 mod nvlink_args;
 pub mod nvptx;
+mod shard_report;
+mod split;
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -26,6 +29,7 @@ use super::selection::Selection;
 use crate::target::Family;
 pub use cache_key::Identifier;
 pub use common::{LinkedImage, check_not_truncated};
+pub use shard_report::ShardReport;
 
 /// Adds the device links to the builder's graph, and returns what each will make.
 pub fn plan<'a>(builder: &mut PlanBuilder<'a>) -> Result<Vec<LinkedImage<'a>>> {

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::clang::ClangLink;
-use super::common::{DeviceLink, LinkedImage, check_not_truncated, given, list_definitions};
-use super::nvlink_args;
+use super::common::{DeviceLink, LinkedImage, Role, check_not_truncated, given, list_definitions};
+use super::{nvlink_args, split};
 use crate::bytes::{Bytes, Rope};
 use crate::format::bitcode::Bitcode;
 use crate::format::fatbin::{self, Codec, Compression};
@@ -97,6 +97,9 @@ impl Linker {
         match lto_ptx {
             _ if link.is_already_linked() => {}
             None if is_direct => self.add_nvlink(&mut link, builder)?,
+            None if split::into_shards(&mut link, builder, "cubin", compile_shard)? => {
+                self.add_nvlink(&mut link, builder)?
+            }
             None => add_clang(&mut link, builder, None)?,
             Some(path) => {
                 add_clang(&mut link, builder, Some(path))?;
@@ -118,7 +121,11 @@ impl Linker {
         self.nvcc.add_to(&mut command, link.group, builder)?;
         command.args(link.request.line.fatal_warnings.then_some("--warning-as-error"));
         // With bitcode, clang has had the user's arguments.
-        command.args(nvlink_args::of_user(link).filter(|_| !link.has_bitcode).unwrap_or_default());
+        command.args(
+            nvlink_args::of_user(link)
+                .filter(|_| !link.has_bitcode && link.role == Role::Whole)
+                .unwrap_or_default(),
+        );
         command.args(&link.objects);
         link.job.commands.push(command);
         Ok(())
@@ -173,19 +180,34 @@ fn add_clang(link: &mut DeviceLink, builder: &mut PlanBuilder, ptx: Option<&Path
     clang.command.joined("--cuda-path=", &toolkit.root).arg("-Wno-unknown-cuda-version");
     clang.command.path_prefix = Some(toolkit.bin());
     // ptxas refuses to optimize code with full debug information, so it has to be told.
-    clang.command.args(has_debug_bitcode(link.group)?.then_some("-Wl,-g"));
+    clang.command.args(has_debug_bitcode(link)?.then_some("-Wl,-g"));
     clang.command.args(link.request.line.fatal_warnings.then_some("-Wl,--warning-as-error"));
-    clang.add_objects(link, builder);
+    clang.add_objects(link);
     let mut command = clang.finish(link);
     command.args(ptx.map(|_| "-Wl,--lto-emit-asm"));
     link.job.commands.push(command);
     Ok(())
 }
 
-fn has_debug_bitcode(group: &Group) -> Result<bool> {
-    for image in group.images().filter(|image| image.is(Format::Bitcode)) {
-        let has_debug_info = Bitcode::parse(image.data()?).and_then(|bitcode| bitcode.has_debug_info());
-        if has_debug_info.with_context(|| image.description())? {
+fn compile_shard(shard: &mut DeviceLink, builder: &mut PlanBuilder) -> Result<()> {
+    let ptx = shard.output.with_extension("ptx");
+    add_clang(shard, builder, Some(&ptx))?;
+    let mut assemble = ptxas(shard, builder, &ptx, &shard.output)?;
+    // As clang's nvlink wrapper would in a whole link.
+    assemble.args(has_debug_bitcode(shard)?.then_some("-O0"));
+    shard.job.commands.push(assemble);
+    shard.job.byproducts.push(ptx);
+    Ok(())
+}
+
+fn has_debug_bitcode(link: &DeviceLink) -> Result<bool> {
+    for input in &link.job.inputs {
+        let Input::Given(given) = input else { continue };
+        let Given { data, source: Some((origin, _)), .. } = &**given else { continue };
+        let has_debug_info = || Bitcode::parse(data)?.has_debug_info();
+        if Format::of(data) == Format::Bitcode
+            && has_debug_info().with_context(|| format!("{origin}: the image for {}", link.target()))?
+        {
             return Ok(true);
         }
     }
@@ -248,6 +270,7 @@ fn finish<'a>(
         ptx: None,
         definitions,
         sources,
+        report: link.report,
     })
 }
 

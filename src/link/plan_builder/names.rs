@@ -28,10 +28,21 @@ impl Names {
         Names { prefix, uses: FxHashMap::default() }
     }
 
+    /// A name for an input of the job that writes `output`, which must be one of our names. It depends on
+    /// that job alone, and so stays the same when other jobs come and go.
+    pub fn file_in_part(&mut self, output: &Path, stem: &[u8], extension: &str) -> PathBuf {
+        let output = output.with_extension("");
+        let own = &output.as_os_str().as_encoded_bytes()[self.prefix.len()..];
+        self.unique(format!("{}.{}", String::from_utf8_lossy(own), name_part(stem)), extension)
+    }
+
     /// `PART.PART.EXTENSION`, with `~2`, `~3` and so on for a name that is taken.
     pub fn file(&mut self, parts: &[&[u8]], extension: &str) -> PathBuf {
         let parts: Vec<String> = parts.iter().map(|part| name_part(part)).collect();
-        let stem = parts.join(".");
+        self.unique(parts.join("."), extension)
+    }
+
+    fn unique(&mut self, stem: String, extension: &str) -> PathBuf {
         let uses = self.uses.entry(format!("{stem}.{extension}")).or_default();
         *uses += 1;
         let mut path = self.prefix.clone();

@@ -107,7 +107,8 @@ impl Identifier {
             }
         }
         key.list(self.without_scratch(&command.args));
-        let question = Command { args: arguments::driver_question(&command.args, &self.scratch)?, ..command };
+        let args = arguments::driver_question(&command.args, &self.scratch)?;
+        let question = Command { args, launcher: Vec::new(), ..command };
         let driven = self.drivers.get(question.shell_line(), || self.ask_driver(&question))?;
         key.include(&driven.key);
         Ok(driven.tools.clone())

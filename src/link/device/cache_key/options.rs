@@ -142,7 +142,7 @@ pub const LLD: Table = Table {
 
 /// The values of `-plugin-opt` that have no dash.
 pub const PLUGIN: Table = Table {
-    flags: "O0 O1 O2 O3 mcpu thinlto jobs lto-partitions emit-asm emit-llvm debug-pass-manager disable-verify
+    flags: "O0 O1 O2 O3 mcpu thinlto thinlto-index-only jobs lto-partitions emit-asm emit-llvm debug-pass-manager disable-verify
         new-pass-manager unifiedlto",
     with_value: &[(Value::Data, "sample-profile"), (Value::Output, "obj-path")],
     joined: "",
