@@ -16,12 +16,16 @@ pub struct Edit {
     /// Makes a variable a declaration.
     pub drops_initializer: bool,
     pub drops_name: bool,
+    /// Makes metadata name an empty node instead of it.
+    pub drops_mention: bool,
 }
 
 /// Patches that lie closer together than this become one.
 const NEARBY: usize = 4096;
 /// A block ID that LLVM does not know, and so skips.
 const UNKNOWN_BLOCK: u64 = 127;
+/// The record of a metadata node with two null operands.
+const EMPTY_NODE: [u64; 3] = [3, 0, 0];
 
 impl References<'_> {
     /// The bytes to replace in `data`, each with its offset, given an edit for every global.
@@ -42,7 +46,9 @@ impl References<'_> {
                 ),
                 (slots.comdat, slots.comdat.map(|_| 0)),
             ];
-            for (slot, value) in wanted.into_iter().filter_map(|(slot, value)| Some((slot, value?))) {
+            let mention = slots.mention.filter(|_| edit.drops_mention).into_iter().flatten().map(Some);
+            let wanted = wanted.into_iter().filter_map(|(slot, value)| Some((slot, value?)));
+            for (slot, value) in wanted.chain(mention.zip(EMPTY_NODE)) {
                 let change = slot.and_then(|slot| Some((slot, slot.encode(value)?)));
                 changes.push(change.with_context(|| {
                     format!("the record of {} cannot be changed in place", Printable(global.name))

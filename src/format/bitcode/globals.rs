@@ -105,6 +105,8 @@ pub(super) struct Slots {
     pub visibility: Option<Slot>,
     /// Only if it is in a COMDAT group.
     pub comdat: Option<Slot>,
+    /// The code and operands of the record through which an OpenMP module's metadata names it.
+    pub mention: Option<[Slot; 3]>,
 }
 
 impl<'a> Global<'a> {
@@ -167,6 +169,7 @@ impl<'a> Global<'a> {
                 linkage: slot(5),
                 visibility: slot(visibility),
                 comdat: slot(comdat).filter(|_| operand(comdat) != 0),
+                mention: None,
             },
         }))
     }

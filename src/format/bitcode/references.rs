@@ -11,10 +11,12 @@ use super::values::{self, Constant, Type};
 
 const CONSTANTS_BLOCK: u64 = 11;
 const FUNCTION_BLOCK: u64 = 12;
+const METADATA_BLOCK: u64 = 15;
 const TYPE_BLOCK: u64 = 17;
 const THIN_SUMMARY_BLOCK: u64 = 20;
 const FULL_SUMMARY_BLOCK: u64 = 24;
 const MODULE_ASSEMBLY: u64 = 4;
+const METADATA_VALUE: u64 = 2;
 
 /// A function's code, a variable's initializer, or an alias's target.
 #[derive(Default)]
@@ -62,6 +64,7 @@ pub(super) fn read<'a>(module: &Subblock<'a>, strings: &'a [u8]) -> Result<Refer
             Item::Block(inner) => match inner.id {
                 TYPE_BLOCK => reader.types = values::read_types(inner.enter(&reader.info))?,
                 CONSTANTS_BLOCK => values::read_constants(inner.enter(&reader.info), &mut reader.constants)?,
+                METADATA_BLOCK if reader.has_openmp_kernel() => reader.find_mentions(&inner)?,
                 FUNCTION_BLOCK => functions.push(inner),
                 FULL_SUMMARY_BLOCK => summary = Some(inner.id_slot),
                 THIN_SUMMARY_BLOCK => bail!("it is compiled for ThinLTO"),
@@ -97,6 +100,26 @@ struct LocalValues {
 }
 
 impl Reader<'_> {
+    fn has_openmp_kernel(&self) -> bool {
+        self.globals.iter().any(|global| global.name == b"__kmpc_target_init" && global.is_declaration)
+    }
+
+    /// Notes the record through which metadata names each global.
+    fn find_mentions(&mut self, metadata: &Subblock) -> Result<()> {
+        let mut block = metadata.enter(&self.info);
+        block.keep_slots();
+        while let Some(item) = block.next()? {
+            if let Item::Record(record) = item
+                && let (METADATA_VALUE, Some(code), &[_, id], &[type_slot, id_slot]) =
+                    (record.code, record.code_slot, &record.operands[..], &record.slots[..])
+                && let Some(global) = self.globals.get_mut(id as usize)
+            {
+                global.slots.mention = Some([code, type_slot, id_slot]);
+            }
+        }
+        Ok(())
+    }
+
     fn function(&mut self, type_id: u64, mut code: Block, mut used: Vec<(u32, Use)>) -> Result<Body> {
         let Some(Type::Function { parameters, .. }) = self.types.get(type_id as usize) else {
             bail!("a function has no function type")

@@ -148,6 +148,8 @@ pub struct Record<'a> {
     tail: PackedBytes<'a>,
     /// Where each operand is, if the block is read with [`Block::keep_slots`]. Array elements have none.
     pub slots: Vec<Slot>,
+    /// Where the code is, unless the record is abbreviated.
+    pub code_slot: Option<Slot>,
 }
 
 /// The bits of the file that hold a number.
@@ -367,8 +369,13 @@ impl<'a> Block<'a> {
     }
 
     fn plain_record(&mut self) -> Result<Record<'a>> {
-        let code = self.bits.vbr(6)?;
-        let mut record = Record { code, operands: std::mem::take(&mut self.spare), ..Record::default() };
+        let (code, slot) = self.bits.scalar_with_slot(Operand::Vbr(6), 8 * self.offset)?;
+        let mut record = Record {
+            code,
+            code_slot: Some(slot),
+            operands: std::mem::take(&mut self.spare),
+            ..Record::default()
+        };
         for _ in 0..self.bits.count(6)? {
             record.read_operand(
                 &mut self.bits,

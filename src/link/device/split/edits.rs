@@ -6,10 +6,13 @@ use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::deal::Hand;
-use super::program::{Node, Program, Sharing};
+use super::program::{Definition, Node, Program, Sharing};
 use crate::bytes::Bytes;
 use crate::format::bitcode::{Edit, GlobalKind, Linkage, Visibility};
 use crate::sys::parallel;
+
+/// Shared memory for OpenMP's reductions, of one size in every module for a GPU.
+const REDUCTION_BUFFER: &[u8] = b"__openmp_nvptx_data_transfer_temporary_storage";
 
 pub struct Shard {
     pub name: String,
@@ -53,17 +56,19 @@ impl<'a> View<'a> {
         let borrowed: FxHashSet<Node> =
             used.filter(|node| has_owner(node) && !roots.contains(node)).collect();
 
-        // Compilers put the same few constants, such as the ABI version, into every module. If each shard took
+        // Compilers put the same few variables, such as the ABI version, into every module. If each shard took
         // them from the first module, an edit to that would redo them all.
         let rivals = |node: Node| program.rivals.get(&node).map_or(&[][..], Vec::as_slice);
-        let is_scalar = |node: &Node| {
-            program.nodes[*node].sharing == Sharing::Copied && program.nodes[*node].body.scalar.is_some()
+        let is_replaceable = |node: Node| {
+            let Definition { sharing, body, global, .. } = &program.nodes[node];
+            *sharing == Sharing::Copied && (body.scalar.is_some() || global.name == REDUCTION_BUFFER)
         };
-        let (mut scalars, others): (Vec<Node>, Vec<Node>) = reached.iter().partition(|node| is_scalar(node));
+        let (mut replaceable, others): (Vec<Node>, Vec<Node>) =
+            reached.iter().partition(|&&node| is_replaceable(node));
         let mut files: BTreeSet<usize> = others.iter().map(|&node| program.nodes[node].file).collect();
         let mut stand_ins: FxHashMap<Node, Node> = FxHashMap::default();
-        scalars.sort_unstable();
-        for winner in scalars {
+        replaceable.sort_unstable();
+        for winner in replaceable {
             let (original, is_at_hand) =
                 (&program.nodes[winner], |node: Node| files.contains(&program.nodes[node].file));
             let is_equal = |node: Node| {
@@ -90,8 +95,9 @@ impl<'a> View<'a> {
     /// `shared` are the definitions that some code outside their own shard refers to.
     fn shard(&self, hand: &Hand, shared: &FxHashSet<Node>) -> Result<Shard> {
         let program = self.program;
+        let edit = |node: Node| Edit { drops_mention: self.drops_kernel(node), ..self.edit(node, shared) };
         let patches = |&index: &usize| {
-            let edits: Vec<Edit> = program.nodes_of(index).map(|node| self.edit(node, shared)).collect();
+            let edits: Vec<Edit> = program.nodes_of(index).map(edit).collect();
             let file = &program.files[index];
             Ok((
                 index,
@@ -113,9 +119,21 @@ impl<'a> View<'a> {
         })
     }
 
+    /// OpenMP's optimizer in LLVM 19 crashes on the annotations of a kernel that is gone.
+    fn drops_kernel(&self, node: Node) -> bool {
+        let program = self.program;
+        let is_kernel = program.winners[node].is_some_and(|winner| program.nodes[winner].is_kernel);
+        is_kernel && !program.nodes[node].global.is_declaration && !self.reached.contains(&node)
+    }
+
     fn edit(&self, node: Node, shared: &FxHashSet<Node>) -> Edit {
-        const UNCHANGED: Edit =
-            Edit { linkage: None, visibility: None, drops_initializer: false, drops_name: false };
+        const UNCHANGED: Edit = Edit {
+            linkage: None,
+            visibility: None,
+            drops_initializer: false,
+            drops_name: false,
+            drops_mention: false,
+        };
         const DECLARATION: Edit =
             Edit { linkage: Some(Linkage::External), drops_initializer: true, ..UNCHANGED };
         // LTO reads a local definition only if something uses it.
