@@ -1,6 +1,7 @@
 //! Offload entries: the records, one per kernel or variable, that clang leaves in host objects
 //! and that the linker gathers into a table for the runtime.
 
+use std::collections::BTreeMap;
 use std::mem::offset_of;
 use std::ops::Range;
 
@@ -248,6 +249,34 @@ pub fn tables_of(elf: &Elf) -> Result<Vec<(Table, u64)>> {
     Ok(tables)
 }
 
+/// The tables that an offload linker's `-r` has renamed to `SECTION_<hash>`, as the entries of each. The
+/// constructor that the same link added registers them.
+pub fn read_renamed<'a>(elf: &Elf<'a>) -> Result<Vec<Vec<Entry<'a>>>> {
+    let mut tables: BTreeMap<&[u8], (Table, Vec<TablePart>)> = BTreeMap::new();
+    let (mut name_of, mut contents_of) = (elf.name_reader(), elf.reader());
+    for (index, section) in elf.sections.iter().enumerate().filter(|(_, section)| section.is_allocated()) {
+        let has_prefix = |known: &str| elf.name_starts_with(section, known.as_bytes());
+        let is_long = || Ok(starts_with_long_entry(elf.contents(section)?));
+        let Some(table) = Table::identify(has_prefix, is_long)? else { continue };
+        let name = name_of(section)?;
+        if let [b'_', hash @ ..] = &name[table.section.len()..]
+            && hash.iter().all(u8::is_ascii_hexdigit)
+        {
+            let part = TablePart { index, section, contents: contents_of(section)? };
+            tables.entry(name).or_insert((table, Vec::new())).1.push(part);
+        }
+    }
+    let read = if elf.is_relocatable() { read_relocatable } else { read_linked };
+    let mut total = Budget::for_text(elf.data(), "the names of entries");
+    let mut found = Vec::new();
+    for (table, parts) in tables.into_values() {
+        let entries = read(elf, &table, &parts, Budget::for_text(elf.data(), "the names of entries"))?;
+        entries.iter().try_for_each(|entry| total.spend(entry.name).map(drop))?;
+        found.push(entries);
+    }
+    Ok(found)
+}
+
 /// Whether a host object has a managed variable with a short entry, which has no field for the
 /// variable's host pointer.
 pub fn has_short_managed_entry(object: &[u8], table: &Table) -> Result<bool> {
@@ -315,7 +344,7 @@ fn read_relocatable<'a>(
         Fields(elf.contents(strings)?).string(symbol.value.wrapping_add_signed(addend), "name")
     };
     elf.for_each_relocation(
-        |section| elf.is_named(section, table.section),
+        |section| elf.name_starts_with(section, table.section.as_bytes()),
         |section, relocation| {
             let Ok(part) = parts.binary_search_by_key(&section, |part| part.index) else { return Ok(()) };
             if let Some((row, name)) = row_at(&mut found[ranges[part].clone()], relocation.offset)

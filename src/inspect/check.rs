@@ -1,15 +1,14 @@
-//! Checks whether every container has code for a GPU, and whether a link dropped the device code.
+//! Checks whether every container has code for a GPU.
 
 use anyhow::{Context, Result};
-use bstr::ByteSlice;
 
-use super::decode;
+use super::definitions;
+use super::findings::Findings;
 use super::gpu::{Choice, Gpu, Readiness};
-use super::host_entries::{self, HostEntry};
+use super::host_entries;
 use super::inventory::{Inventory, Member};
-use crate::format::{cuda_records, elf};
+use crate::format::cuda_records;
 use crate::input::image::DeviceImage;
-use crate::origin::Origin;
 use crate::sys::parallel::JobLimit;
 use crate::target::{Family, OffloadKind};
 
@@ -31,7 +30,8 @@ pub struct Report<'a> {
 /// A container that lacks complete machine code for the GPU.
 pub struct Gap<'a> {
     pub choice: Choice<'a>,
-    /// If the container has an image for the GPU, the kernels that this image lacks and other images have.
+    /// If the container has an image for the GPU, the kernels and variables that this image lacks and other
+    /// images have.
     pub kernels: Vec<Vec<u8>>,
 }
 
@@ -51,11 +51,11 @@ impl Report<'_> {
 
 /// Checks `inventory` against `gpu`. If the code depends on an AMD feature that `gpu` leaves unspecified,
 /// returns a report for each setting, unless all of them run natively.
-pub fn check<'a>(inventory: &'a Inventory, gpu: &Gpu) -> Result<Vec<Report<'a>>> {
+pub fn check<'a>(inventory: &'a Inventory, findings: &Findings, gpu: &Gpu) -> Result<Vec<Report<'a>>> {
     let images: Vec<&DeviceImage> = inventory.images().collect();
     let settings = gpu.settings(images.iter().copied());
     let mut reports: Vec<Report> =
-        settings.into_iter().map(|gpu| check_one(inventory, gpu)).collect::<Result<_>>()?;
+        settings.into_iter().map(|gpu| check_one(inventory, findings, gpu)).collect::<Result<_>>()?;
     if reports.iter().all(|report| report.verdict() == Verdict::Native) {
         reports.truncate(1);
         reports[0].gpu = gpu.clone();
@@ -63,28 +63,39 @@ pub fn check<'a>(inventory: &'a Inventory, gpu: &Gpu) -> Result<Vec<Report<'a>>>
     Ok(reports)
 }
 
-fn check_one(inventory: &Inventory, gpu: Gpu) -> Result<Report<'_>> {
+fn check_one<'a>(inventory: &'a Inventory, findings: &Findings, gpu: Gpu) -> Result<Report<'a>> {
     let mut report = Report { gpu, native: 0, jit: Vec::new(), lacking: Vec::new() };
     for member in inventory.members() {
         let (leftovers, choices): (Vec<Choice>, Vec<Choice>) =
             Choice::all_in(member).into_iter().partition(|choice| choice.first().is_leftover());
-        let relinkable = relinkable(member, &leftovers, &report.gpu)?;
+        let device_linked = device_linked(member, &leftovers)?;
+        let can_relink = leftovers.iter().all(|choice| is_usable(choice, &report.gpu));
+        // A device link of PTX alone makes an empty container, and leaves all the work to the driver.
+        if !device_linked.is_empty()
+            && choices.iter().filter(|choice| choice.is_at(&device_linked)).all(Choice::holds_nothing)
+        {
+            for choice in leftovers.into_iter().filter(|choice| choice.first().packaged().is_none()) {
+                let gaps =
+                    if is_usable(&choice, &report.gpu) { &mut report.jit } else { &mut report.lacking };
+                gaps.push(Gap { choice, kernels: Vec::new() });
+            }
+        }
         for choice in choices {
-            let is_relinked =
-                choice.first().holder.offset().is_some_and(|offset| relinkable.contains(&offset));
             let readiness = choice.readiness_for(&report.gpu);
             if readiness.is_none() && choice.holds_nothing() {
                 continue;
             }
+            let is_relinked = readiness.is_none()
+                && can_relink
+                && choice.is_at(&device_linked)
+                && !has_code_from_clang(member, &choice)?;
             let kernels = match readiness {
-                Some(_) => choice.kernels_missing_from(&choice.used_by(&report.gpu))?,
+                Some(_) => missing_names(&choice, findings, &report.gpu)?,
                 None => Vec::new(),
             };
             match readiness.filter(|_| kernels.is_empty()) {
                 Some(Readiness::Native) => report.native += 1,
-                readiness if readiness.is_some() || (is_relinked && kernels.is_empty()) => {
-                    report.jit.push(Gap { choice, kernels })
-                }
+                readiness if readiness.is_some() || is_relinked => report.jit.push(Gap { choice, kernels }),
                 _ => report.lacking.push(Gap { choice, kernels }),
             }
         }
@@ -104,60 +115,40 @@ fn check_one(inventory: &Inventory, gpu: Gpu) -> Result<Report<'_>> {
     Ok(report)
 }
 
+/// What the images that `gpu` uses lack of the other images in `choice`.
+fn missing_names(choice: &Choice, findings: &Findings, gpu: &Gpu) -> Result<Vec<Vec<u8>>> {
+    let used = choice.used_by(gpu);
+    let mut names = choice.kernels_missing_from(&used)?;
+    for (_, lacking) in used.iter().filter_map(|image| findings.incomplete.get(&image.number)) {
+        names.extend(lacking.iter().map(|name| name.to_vec()));
+    }
+    names.sort();
+    names.dedup();
+    Ok(names)
+}
+
 /// The offsets of the containers that the driver can replace by relinking. nvcc's device link produces no
 /// PTX, but leaves its inputs in the program, and the driver links them again for a GPU that has no code.
-fn relinkable(member: &Member, leftovers: &[Choice], gpu: &Gpu) -> Result<Vec<u64>> {
-    let is_usable =
-        |choice: &Choice| choice.first().packaged().is_some() || choice.readiness_for(gpu).is_some();
-    if leftovers.iter().all(|choice| choice.first().packaged().is_some()) || !leftovers.iter().all(is_usable)
-    {
-        return Ok(Vec::new());
-    }
-    // Clang's objects leave no relocatable code in the program, so the driver's link would lack their
-    // kernels.
-    if host_entries::read(&member.part.data)
-        .is_ok_and(|entries| entries.iter().any(|entry| entry.kind == OffloadKind::Cuda))
-    {
+fn device_linked(member: &Member, leftovers: &[Choice]) -> Result<Vec<u64>> {
+    if leftovers.iter().all(|choice| choice.first().packaged().is_some()) {
         return Ok(Vec::new());
     }
     cuda_records::device_linked_fatbins(&member.part.data).with_context(|| member.part.origin.to_string())
 }
 
-/// Offload entries in a linked file that have no device image, as after a link without an offload linker.
-pub struct Orphans<'a> {
-    pub origin: &'a Origin,
-    pub kind: OffloadKind,
-    pub names: Vec<&'a [u8]>,
+/// Whether a leftover is no obstacle to the driver's link for `gpu`. The driver never sees packages.
+fn is_usable(leftover: &Choice, gpu: &Gpu) -> bool {
+    leftover.first().packaged().is_some() || leftover.readiness_for(gpu).is_some()
 }
 
-pub fn orphans(inventory: &Inventory, jobs: JobLimit) -> Result<Vec<Orphans<'_>>> {
-    let mut found: Vec<Orphans> = Vec::new();
-    for Member { part, images, .. } in inventory.members().filter(|member| elf::is_linked(&member.part.data))
-    {
-        let mut entries = host_entries::read(&part.data).with_context(|| part.origin.to_string())?;
-        entries.sort_by_key(|entry| (entry.kind, !entry.is_kernel, entry.name));
-        entries.dedup_by_key(|entry| (entry.kind, entry.name));
-        for entries in entries.chunk_by(|a, b| a.kind == b.kind) {
-            let kind = entries[0].kind;
-            let loaded: Vec<&DeviceImage> =
-                images.iter().filter(|image| image.kind == kind && !image.is_relocatable).collect();
-            if !is_backed(entries, &loaded, jobs)? {
-                let names = entries.iter().map(|entry| entry.name).collect();
-                found.push(Orphans { origin: &part.origin, kind, names });
-            }
-        }
+/// Clang's objects leave no relocatable code in the program, so the driver's link would lack their kernels.
+fn has_code_from_clang(member: &Member, choice: &Choice) -> Result<bool> {
+    let entries = host_entries::read(&member.part.data).with_context(|| member.part.origin.to_string())?;
+    let mut names =
+        entries.iter().filter(|entry| entry.kind == OffloadKind::Cuda).map(|entry| entry.name).peekable();
+    if names.peek().is_none() {
+        return Ok(false);
     }
-    Ok(found)
-}
-
-/// Whether the `loaded` images hold the code for `entries`. CUDA and HIP objects may carry finished images of
-/// their own, so the presence of an image proves nothing. A plain linker drops all the relocatable code, so
-/// looking for a few of the names is enough.
-fn is_backed(entries: &[HostEntry], loaded: &[&DeviceImage], jobs: JobLimit) -> Result<bool> {
-    const SAMPLE: usize = 8;
-    if entries[0].kind == OffloadKind::OpenMp {
-        return Ok(!loaded.is_empty());
-    }
-    let names_any = |data: &[u8]| entries.iter().take(SAMPLE).any(|entry| data.contains_str(entry.name));
-    Ok(decode::each(loaded, jobs, |_, data| Ok(names_any(&data)))?.contains(&true))
+    let containers = definitions::read(&[choice], JobLimit::AllCores)?;
+    Ok(names.any(|name| containers[0].defines(name)))
 }

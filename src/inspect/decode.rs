@@ -52,7 +52,7 @@ pub fn kernels(image: &DeviceImage, data: &[u8]) -> Result<Vec<Kernel>> {
 fn named_by_host(image: &DeviceImage, data: &[u8]) -> Result<Vec<Kernel>> {
     let entries = host_entries::read(&image.holder.part.data)?;
     let launched: FxHashSet<&[u8]> =
-        entries.iter().filter(|entry| entry.is_kernel).map(|entry| entry.name).collect();
+        entries.iter().filter(|entry| entry.size == 0).map(|entry| entry.name).collect();
     if launched.is_empty() {
         return Ok(Vec::new());
     }

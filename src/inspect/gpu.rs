@@ -128,6 +128,11 @@ impl<'a> Choice<'a> {
         self.images[0]
     }
 
+    /// Whether the container starts at one of these offsets in its part.
+    pub fn is_at(&self, offsets: &[u64]) -> bool {
+        self.first().holder.offset().is_some_and(|offset| offsets.contains(&offset))
+    }
+
     /// How ready the best of these images is for `gpu`.
     pub fn readiness_for(&self, gpu: &Gpu) -> Option<Readiness> {
         self.images.iter().filter_map(|image| gpu.fit(image)).map(|(readiness, _)| readiness).min()
@@ -168,7 +173,7 @@ impl<'a> Choice<'a> {
             } else {
                 Vec::new()
             };
-            self.first().holder.offset().is_some_and(|offset| offsets.contains(&offset))
+            self.is_at(&offsets)
         };
         // nvcc's kernels have no offload entries, so assume that the host can launch any of them.
         let launches_any = self.images.len() > 1 && is_nvcc_device_linked();

@@ -4,33 +4,42 @@ use anyhow::{Context, Result};
 
 use crate::format::Format;
 use crate::format::elf::Elf;
-use crate::format::entries;
-use crate::target::OffloadKind;
+use crate::format::entries::{self, Entry};
 
-pub struct HostEntry<'a> {
-    pub name: &'a [u8],
-    pub kind: OffloadKind,
-    pub is_kernel: bool,
+/// The entries of one table that are for one runtime. They are all registered with one container.
+pub struct Registration<'a> {
+    /// Never empty.
+    pub entries: Vec<Entry<'a>>,
+    /// The table is in an object, and a later link will register it.
+    pub awaits_link: bool,
 }
 
-/// Empty for anything but ELF.
-pub fn read(host: &[u8]) -> Result<Vec<HostEntry<'_>>> {
+/// The entries of all tables. Empty for anything but ELF.
+pub fn read(host: &[u8]) -> Result<Vec<Entry<'_>>> {
     if Format::of(host) != Format::Elf {
         return Ok(Vec::new());
     }
-    let elf = Elf::parse(host)?;
-    let mut found: Vec<HostEntry> = Vec::new();
-    let mut tables = entries::tables_of(&elf)?;
+    Ok(registrations(&Elf::parse(host)?)?.into_iter().flat_map(|registration| registration.entries).collect())
+}
+
+pub fn registrations<'a>(elf: &Elf<'a>) -> Result<Vec<Registration<'a>>> {
+    let mut found: Vec<Registration> = Vec::new();
+    let mut add = |mut entries: Vec<Entry<'a>>, awaits_link: bool| {
+        // OpenMP's `requires` directive leaves an entry that names no device symbol.
+        entries.retain(|entry| !entry.name.is_empty() && entry.name != b".requires");
+        entries.sort_by_key(|entry| entry.kind);
+        let by_kind = entries.chunk_by(|a, b| a.kind == b.kind);
+        found.extend(by_kind.map(|entries| Registration { entries: entries.to_vec(), awaits_link }));
+    };
+    let mut tables = entries::tables_of(elf)?;
     // One read covers every section of a name.
     tables.sort_by_key(|(table, _)| table.section);
     tables.dedup_by_key(|(table, _)| table.section);
     for (table, _) in tables {
-        for entry in entries::read(&elf, &table).context(table.section)? {
-            // OpenMP's `requires` directive leaves an entry that names no device symbol.
-            if !entry.name.is_empty() && entry.name != b".requires" {
-                found.push(HostEntry { name: entry.name, kind: entry.kind, is_kernel: entry.size == 0 });
-            }
-        }
+        add(entries::read(elf, &table).context(table.section)?, elf.is_relocatable());
+    }
+    for entries in entries::read_renamed(elf).context("the entries of a partial link")? {
+        add(entries, false);
     }
     Ok(found)
 }

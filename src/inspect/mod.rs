@@ -4,11 +4,15 @@
 
 pub mod check;
 pub mod decode;
+mod definitions;
 pub mod diff;
 mod duplicates;
 pub mod filter;
+pub mod findings;
 pub mod gpu;
 mod host_entries;
 pub mod inventory;
+pub mod losses;
 pub mod prune;
+mod self_registered;
 pub mod size;

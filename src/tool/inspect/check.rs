@@ -6,10 +6,11 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::terminal::{self, BAD, DOUBTFUL, FAINT, GOOD, Out, count, json_text, paint};
-use super::{Files, Reading, Top, report_error};
+use super::{Files, Reading, Top, findings, report_error};
 use crate::format::demangle::demangle;
-use crate::inspect::check::{self, Gap, Orphans, Report, Verdict};
+use crate::inspect::check::{self, Gap, Report, Verdict};
 use crate::inspect::gpu::Gpu;
+use crate::inspect::losses;
 use crate::origin::name_some;
 use crate::tool::is_closed_pipe;
 
@@ -52,26 +53,32 @@ fn answer(arguments: &Arguments) -> Result<u8> {
     if !inventory.errors.is_empty() {
         return Ok(ERROR);
     }
-    let orphans = check::orphans(&inventory, arguments.reading.jobs())?;
+    let mut found = losses::find(&inventory, arguments.reading.jobs())?;
     let mut reports: Vec<Report> = Vec::new();
     for gpu in &arguments.gpu {
-        reports.extend(check::check(&inventory, gpu)?);
+        reports.extend(check::check(&inventory, &found, gpu)?);
     }
-    let verdict = |report: &Report| if orphans.is_empty() { report.verdict() } else { Verdict::CannotRun };
+    // The reports say what the named GPUs' images lack, and other GPUs were not asked about.
+    if !reports.is_empty() {
+        found.incomplete.clear();
+    }
+    let verdict = |report: &Report| if found.is_clean() { report.verdict() } else { Verdict::CannotRun };
 
     let mut out = terminal::stdout();
     if arguments.json {
         let gpus: Vec<Value> = reports.iter().map(|report| report_record(report, verdict(report))).collect();
-        let orphans: Vec<Value> = orphans.iter().map(orphans_record).collect();
-        terminal::write_json(&mut out, &json!({ "gpus": gpus, "entries_without_image": orphans }))?;
+        let mut record = findings::record(&found);
+        record["gpus"] = gpus.into();
+        terminal::write_json(&mut out, &record)?;
     } else {
-        orphans.iter().try_for_each(|orphans| write_orphans(&mut out, orphans))?;
+        findings::write(&mut out, &found, arguments.top.limit())?;
         for report in &reports {
             write_report(&mut out, report, verdict(report), arguments.top.limit())?;
         }
-        if reports.is_empty() && orphans.is_empty() {
-            writeln!(out, "No offload entry lacks an image. Add --gpu to check for a GPU.")?;
+        if reports.is_empty() && found.is_clean() {
+            writeln!(out, "Found no lost device code. Add --gpu to check for a GPU.")?;
         }
+        findings::write_unchecked(&mut out, &found)?;
     }
     out.flush()?;
     let passes = |report: &Report| match verdict(report) {
@@ -79,13 +86,7 @@ fn answer(arguments: &Arguments) -> Result<u8> {
         Verdict::Jit => !arguments.no_jit,
         Verdict::CannotRun => false,
     };
-    Ok(if orphans.is_empty() && reports.iter().all(passes) { RUNS } else { DOES_NOT_RUN })
-}
-
-fn write_orphans(out: &mut Out, Orphans { origin, kind, names }: &Orphans) -> io::Result<()> {
-    let names = name_some(names.iter().map(|name| demangle(name)));
-    writeln!(out, "{origin}: {} for {names}", paint(BAD, format_args!("has {kind} entries but no image")))?;
-    writeln!(out, "  The link dropped the device code. Link again with -B\"$(fatlink shims)\".")
+    Ok(if found.is_clean() && reports.iter().all(passes) { RUNS } else { DOES_NOT_RUN })
 }
 
 fn write_report(out: &mut Out, report: &Report, verdict: Verdict, limit: usize) -> io::Result<()> {
@@ -104,7 +105,7 @@ fn write_report(out: &mut Out, report: &Report, verdict: Verdict, limit: usize) 
         Verdict::CannotRun if report.total() == 0 => {
             (BAD, "cannot run", "there is no device code".to_owned())
         }
-        Verdict::CannotRun => (BAD, "cannot run", "some device code was never linked".to_owned()),
+        Verdict::CannotRun => (BAD, "cannot run", "the link lost some device code".to_owned()),
     };
     writeln!(out, "{gpu}: {}: {detail}", paint(style, headline))?;
     for (label, gaps) in [("no code", lacking), ("JIT", jit)] {
@@ -144,9 +145,4 @@ fn report_record(report: &Report, verdict: Verdict) -> Value {
         Verdict::CannotRun => "cannot-run",
     };
     json!({ "gpu": report.gpu.to_string(), "verdict": verdict, "containers": report.total(), "jit": jit, "lacking": lacking })
-}
-
-fn orphans_record(Orphans { origin, kind, names }: &Orphans) -> Value {
-    let names: Vec<String> = names.iter().map(|name| json_text(name)).collect();
-    json!({ "origin": origin.to_string(), "kind": kind.to_string(), "names": names })
 }

@@ -3,6 +3,7 @@
 pub mod check;
 pub mod diff;
 pub mod extract;
+mod findings;
 pub mod ls;
 pub mod prune;
 pub mod size;

@@ -15,3 +15,26 @@ plain_kernels() {
     done
     echo 'int main() {}' >empty.cpp
 }
+
+# found STATUS KEY FILE: the names in that list of the JSON report, each after its image's target if it has one.
+found() {
+    exits "$1" fatlink check "$3" --json | jq -r ".$2[] | [.target // empty, .names[]] | join(\" \")"
+}
+
+# unchecked FILE: why the check, which must pass, is not complete.
+unchecked() { fatlink check "$1" --json | jq -r '.unchecked[].reason'; }
+
+# host_only_kernel: h.cu, which launches present() and an instance of a template that the device compile never sees.
+host_only_kernel() {
+    cat >h.cu <<'END'
+__global__ void present() {}
+template <int n> __global__ void late() {}
+int main() {
+  present<<<1, 1>>>();
+  late<1><<<1, 1>>>();
+#if !defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__)
+  late<2><<<1, 1>>>();
+#endif
+}
+END
+}

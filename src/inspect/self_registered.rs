@@ -1,0 +1,149 @@
+//! Looks for lost device code of the objects that have no offload entries: nvcc's, and those of clang's old
+//! driver. Their constructors register each kernel and variable by its device name, so a name that is no
+//! string in the host's read-only data is not registered.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result};
+
+use super::definitions::{self, Definitions};
+use super::findings::{Fault, Findings, Unchecked};
+use super::gpu::Choice;
+use super::inventory::Member;
+use crate::format::elf::Elf;
+use crate::format::{cuda_records, host_references};
+use crate::origin::Origin;
+use crate::sys::parallel::JobLimit;
+use crate::target::OffloadKind;
+
+pub fn check<'a>(
+    member: &'a Member,
+    elf: &Elf<'a>,
+    choices: &[Choice<'a>],
+    jobs: JobLimit,
+    findings: &mut Findings<'a>,
+) -> Result<()> {
+    let host = Host { origin: &member.part.origin, elf, choices, jobs };
+    host.check_bundles(findings)?;
+    host.check_device_links(findings)
+}
+
+/// The offsets of the containers that a device link made of nvcc's objects.
+pub fn device_linked(elf: &Elf) -> Result<Vec<u64>> {
+    if elf.is_relocatable() { Ok(Vec::new()) } else { cuda_records::device_linked_fatbins(elf.data()) }
+}
+
+struct Host<'a, 'b> {
+    origin: &'a Origin,
+    elf: &'b Elf<'a>,
+    choices: &'b [Choice<'a>],
+    jobs: JobLimit,
+}
+
+impl<'a> Host<'a, '_> {
+    /// Nothing lists the kernels of HIP's old driver, but the images of a bundle can be compared.
+    fn check_bundles(&self, findings: &mut Findings<'a>) -> Result<()> {
+        let is_loaded =
+            |choice: &Choice| choice.first().kind == OffloadKind::Hip && !choice.first().is_relocatable;
+        self.compare_images(&self.definitions(is_loaded)?, findings)
+    }
+
+    fn check_device_links(&self, findings: &mut Findings<'a>) -> Result<()> {
+        let offsets = device_linked(self.elf).with_context(|| self.origin.to_string())?;
+        if offsets.is_empty() {
+            return Ok(());
+        }
+        let linked = self.definitions(|choice| choice.is_at(&offsets))?;
+        let patterns = host_references::patterns(self.elf.data()).with_context(|| self.origin.to_string())?;
+        if patterns.is_empty() {
+            findings.cannot_check(self.origin, Unchecked::NoHostReferences);
+            return self.compare_images(&linked, findings);
+        }
+        if linked.iter().any(|container| container.has_unreadable) {
+            findings.cannot_check(self.origin, Unchecked::UnreadableImage);
+        }
+        let mut absent = matching(&self.strings()?, &patterns);
+        absent.retain(|name| !require_of_best(&linked, name, findings));
+        if absent.is_empty() {
+            return Ok(());
+        }
+
+        // The host can also name the kernels of objects that were compiled in whole-program mode.
+        let is_cuda = |choice: &Choice| choice.first().kind == OffloadKind::Cuda;
+        let whole = self.definitions(|choice| {
+            is_cuda(choice) && !choice.first().is_relocatable && !choice.is_at(&offsets)
+        })?;
+        let leftovers = self.definitions(|choice| is_cuda(choice) && choice.first().is_leftover())?;
+        // A device link of PTX alone makes no images, and the driver links the leftovers.
+        let driver_links = linked.iter().filter(|container| !container.is_empty()).count() < offsets.len();
+        absent.retain(|name| {
+            let is_left_over = leftovers.iter().any(|container| container.defines(name));
+            // A plain word that matches a pattern may be any string.
+            let is_mangled = name.starts_with(b"_Z") || name.starts_with(b"__nv_static_");
+            let is_lost = if is_left_over { !driver_links } else { is_mangled };
+            is_lost && !whole.iter().any(|container| container.defines(name))
+        });
+        if absent.is_empty() {
+            return Ok(());
+        }
+        if linked.iter().chain(&whole).any(|container| container.has_unreadable) {
+            findings.cannot_check(self.origin, Unchecked::UnreadableImage);
+        } else if offsets.len() > 1 {
+            // One link's pattern may match a kernel that another link was right to drop.
+            findings.cannot_check(self.origin, Unchecked::SeveralDeviceLinks);
+        } else {
+            findings.add_loss(self.origin, OffloadKind::Cuda, Fault::NoDefinition, absent);
+        }
+        Ok(())
+    }
+
+    /// Requires each registered name that is in some images of a container to be in all of them.
+    fn compare_images(&self, containers: &[Definitions<'a>], findings: &mut Findings<'a>) -> Result<()> {
+        let uneven: BTreeSet<&[u8]> = containers.iter().flat_map(Definitions::uneven_names).collect();
+        if !uneven.is_empty() {
+            let strings = self.strings()?;
+            for name in uneven.into_iter().filter_map(|name| strings.get(name)) {
+                require_of_best(containers, name, findings);
+            }
+        }
+        Ok(())
+    }
+
+    fn definitions(&self, is_wanted: impl Fn(&Choice) -> bool) -> Result<Vec<Definitions<'a>>> {
+        let wanted: Vec<&Choice> = self.choices.iter().filter(|choice| is_wanted(choice)).collect();
+        definitions::read(&wanted, self.jobs)
+    }
+
+    /// The strings in read-only data that could be the names of symbols.
+    fn strings(&self) -> Result<BTreeSet<&'a [u8]>> {
+        let is_name_byte = |byte: &u8| byte.is_ascii_alphanumeric() || b"_$.".contains(byte);
+        let mut strings: BTreeSet<&[u8]> = BTreeSet::new();
+        let mut read = self.elf.reader();
+        for section in
+            self.elf.sections.iter().filter(|section| self.elf.name_starts_with(section, b".rodata"))
+        {
+            let pieces = read(section).with_context(|| self.origin.to_string())?.split(|&byte| byte == 0);
+            strings.extend(pieces.filter(|piece| !piece.is_empty() && piece.iter().all(is_name_byte)));
+        }
+        Ok(strings)
+    }
+}
+
+/// The strings that match any of nvcc's patterns.
+fn matching<'a>(strings: &BTreeSet<&'a [u8]>, patterns: &[&'a [u8]]) -> BTreeSet<&'a [u8]> {
+    let mut names: BTreeSet<&[u8]> = BTreeSet::new();
+    for pattern in patterns.iter().collect::<BTreeSet<_>>() {
+        let prefix = pattern.split(|&byte| byte == b'*').next().unwrap_or_default();
+        let candidates = strings.range::<&[u8], _>(prefix..).take_while(|string| string.starts_with(prefix));
+        names.extend(candidates.filter(|string| host_references::matches(pattern, string)));
+    }
+    names
+}
+
+/// Of the containers that define `name`, takes the one with the fewest gaps and records those. Returns
+/// whether there is one.
+fn require_of_best<'a>(containers: &[Definitions<'a>], name: &'a [u8], findings: &mut Findings<'a>) -> bool {
+    let definers = containers.iter().filter(|container| container.defines(name));
+    let best = definers.min_by_key(|container| container.images_without(name).count());
+    best.inspect(|container| findings.require(container, name)).is_some()
+}
