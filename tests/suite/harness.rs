@@ -62,6 +62,10 @@ impl Sandbox {
 }
 
 impl Outcome {
+    pub fn is_success(&self) -> bool {
+        self.status.success()
+    }
+
     #[track_caller]
     pub fn exits(self, expected: i32) -> Outcome {
         let Outcome { command, status, stdout, stderr } = &self;
