@@ -30,13 +30,14 @@ mod plan;
 mod testing;
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
-use crate::origin::name_some;
+use crate::origin::{name_some, printable_path};
+use crate::sys::changes::Stamp;
 use crate::sys::scratch::Scratch;
-use crate::sys::{output, report, trace};
+use crate::sys::{output, report, signals, trace};
 use args::request::Request;
 use host::Outcome;
 use objects::Inputs;
@@ -45,7 +46,7 @@ use selection::Corrections;
 use toolchain::WRAPPER_PROGRAM;
 
 /// Each wrong prediction of the host's archive members costs one more link.
-const MAX_ATTEMPTS: usize = 3;
+const MAX_ATTEMPTS: usize = 4;
 
 /// Returns the exit status.
 pub fn run(invoked_as: &Path, args: Vec<OsString>) -> Result<u8> {
@@ -57,15 +58,47 @@ pub fn run(invoked_as: &Path, args: Vec<OsString>) -> Result<u8> {
         return Err(handover::to_linker(&request));
     }
     traced(&request, || {
-        let inputs = trace::span("scan", || load::load(&request.line, request.linker().ok()))?;
-        if !inputs.may_need_wrapper(&request.line)
-            && !request.only_prints_plan()
-            && !request.options.emit_fatbin_only
-        {
+        let may_be_plain = !request.only_prints_plan() && !request.options.emit_fatbin_only;
+        let (line, linker) = (&request.line, request.linker().ok());
+        let seems_plain = may_be_plain && !trace::span("probe", || load::may_have_device_code(line, linker));
+        if seems_plain && let Some(status) = link_without_device_code(&request)? {
+            return Ok(status);
+        }
+        signals::watch(WRAPPER_PROGRAM)?;
+        let inputs = trace::span("scan", || load::load(line, linker, &[]))?;
+        if may_be_plain && inputs.has_registration() {
             return Err(handover::to_linker(&request));
         }
-        link_with_retries(&request, &inputs)
+        if may_be_plain
+            && !seems_plain
+            && !inputs.may_need_wrapper(line)
+            && let Some(status) = link_without_device_code(&request)?
+        {
+            return Ok(status);
+        }
+        link_with_retries(&request, inputs)
     })
+}
+
+/// Runs the linker as it is, and returns its status. `None` if its output shows device code that we did not
+/// see. That output is removed.
+fn link_without_device_code(request: &Request) -> Result<Option<u8>> {
+    let path = &request.line.output;
+    let before = Stamp::at(path);
+    let status = handover::run_linker(request)?;
+    // The output may be a stream, or a script may have named another.
+    if status != 0
+        || Stamp::at(path).is_none_or(|after| Some(after) == before)
+        || !verify::shows_device_code(path)
+    {
+        return Ok(Some(status));
+    }
+    // Linkers differ in whether they replace a symbolic link or write through it.
+    let written = output::regular_file_for(path).ok().flatten();
+    written
+        .map_or(Ok(()), std::fs::remove_file)
+        .with_context(|| format!("cannot remove {}", printable_path(path)))?;
+    Ok(None)
 }
 
 fn link(request: &Request, inputs: &Inputs, corrections: &Corrections) -> Result<Outcome> {
@@ -79,23 +112,25 @@ fn link(request: &Request, inputs: &Inputs, corrections: &Corrections) -> Result
 
     let scratch = Scratch::new(selection.scratch_size())?;
     let plan = trace::span("plan", || Plan::new(request, &selection, scratch.path()))?;
-    warn(&plan, request)?;
+    request.warn(&plan.warnings)?;
     if request.only_prints_plan() {
         return print(&plan, request).map(|()| Outcome::Linked);
     }
     plan.run()
 }
 
-fn link_with_retries(request: &Request, inputs: &Inputs) -> Result<u8> {
+fn link_with_retries(request: &Request, mut inputs: Inputs) -> Result<u8> {
     let mut corrections = Corrections::new();
+    let mut unseen: Vec<PathBuf> = Vec::new();
     let mut attempts: usize = 0;
     loop {
-        let more = match link(request, inputs, &corrections)? {
+        let (more, files) = match link(request, &inputs, &corrections)? {
             Outcome::Linked => return Ok(0),
             Outcome::Failed(code) => return Ok(code),
-            Outcome::Mispredicted(more) => more,
+            Outcome::Mispredicted(more, files) => (more, files),
         };
-        let disputed = name_some(more.keys().map(|&id| &inputs.objects[id].part.origin));
+        let members = more.keys().map(|&id| inputs.objects[id].part.origin.to_string());
+        let disputed = name_some(members.chain(files.iter().map(|path| printable_path(path).to_string())));
         attempts += 1;
         ensure!(
             attempts < MAX_ATTEMPTS,
@@ -109,6 +144,10 @@ fn link_with_retries(request: &Request, inputs: &Inputs) -> Result<u8> {
             );
         }
         corrections.extend(more);
+        if !files.is_empty() {
+            unseen.extend(files);
+            inputs = trace::span("scan", || load::load(&request.line, request.linker().ok(), &unseen))?;
+        }
     }
 }
 
@@ -126,14 +165,6 @@ fn traced(request: &Request, work: impl FnOnce() -> Result<u8>) -> Result<u8> {
         report::raw(&trace::to_table()?);
     }
     result
-}
-
-fn warn(plan: &Plan, request: &Request) -> Result<()> {
-    if let (true, Some(warning)) = (request.line.fatal_warnings, plan.warnings.first()) {
-        bail!("{warning} (an error because of --fatal-warnings)");
-    }
-    plan.warnings.iter().for_each(|warning| report::message(WRAPPER_PROGRAM, "warning", warning));
-    Ok(())
 }
 
 fn print(plan: &Plan, request: &Request) -> Result<()> {

@@ -47,9 +47,10 @@ impl<'a> Plan<'a> {
             );
             LastStep::Deliver(bundles[0].output.clone())
         } else {
-            LastStep::LinkHost(HostLink::plan(&builder, bundles)?)
+            LastStep::LinkHost(HostLink::plan(&builder, images, bundles)?)
         };
-        let PlanBuilder { graph, tools, warnings, .. } = builder;
+        let PlanBuilder { graph, tools, mut warnings, .. } = builder;
+        warnings.extend(tools.warnings);
         Ok(Plan { request, selection, scratch, graph, last_step, tool_notes: tools.notes, warnings })
     }
 
@@ -102,7 +103,7 @@ impl<'a> Plan<'a> {
             scratch: self.scratch,
             // A hit would leave out the files that the user wants kept.
             cache: Cache::open(options.cache.as_deref())?.filter(|_| !options.save_temps),
-            identify: &|command, key| identifier.identify(command, key),
+            identify: &|command, inputs, key| identifier.identify(command, inputs, key),
             verbose: options.verbose,
             activity: "linking device code",
         };

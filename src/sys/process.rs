@@ -1,5 +1,6 @@
 //! Commands as values: the same one is printed by a dry run and started by a real one.
 
+use std::convert::Infallible;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -14,7 +15,7 @@ use anyhow::{Context, Error, Result};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::children::Batch;
-use super::signals;
+use super::{inherited, proxy, signals};
 use crate::format::response;
 use crate::origin::printable_path;
 
@@ -82,8 +83,19 @@ impl Command {
 
     /// Runs with our own standard streams. If a signal kills the command, its children are ended too.
     pub fn run(&self) -> Result<ExitStatus> {
+        self.run_with(|_| Ok(()))
+    }
+
+    /// Like [`Command::run`], but collects the standard error.
+    pub fn run_collecting_errors(&self) -> Result<(ExitStatus, Vec<u8>)> {
+        let log = Log::new()?;
+        let status = self.run_with(|command| Ok(_ = command.stderr(log.0.try_clone()?)))?;
+        Ok((status, log.contents()?))
+    }
+
+    fn run_with(&self, redirect: impl Fn(&mut process::Command) -> io::Result<()>) -> Result<ExitStatus> {
         let batch = Batch::new();
-        let status = self.start(|command| run_child(command, &batch))?;
+        let status = self.start(|command| redirect(command).and_then(|()| run_child(command, &batch)))?;
         if status.signal().is_some() {
             batch.cancel();
         }
@@ -97,21 +109,23 @@ impl Command {
 
     /// Runs with both output streams collected, and with the child's temporary files in `temp`.
     pub fn capture(&self, batch: &Batch, temp: Option<&Path>) -> Result<(ExitStatus, Vec<u8>)> {
-        let mut log = File::from(memfd_create("log", MemfdFlags::CLOEXEC)?);
+        let log = Log::new()?;
         let status = self.start(|command| {
-            command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
+            command.stdin(Stdio::null()).stdout(log.0.try_clone()?).stderr(log.0.try_clone()?);
             run_child(command.envs(temp.map(|temp| ("TMPDIR", temp))), batch)
         })?;
-        let mut output: Vec<u8> = Vec::new();
-        log.rewind()?;
-        log.read_to_end(&mut output)?;
-        Ok((status, output))
+        Ok((status, log.contents()?))
+    }
+
+    /// Like [`Command::exec`] to whoever started us, but returns the exit code. See [`proxy`].
+    pub fn run_as_proxy(&self) -> Result<u8> {
+        self.start(proxy::run).map(exit_code)
     }
 
     /// Replaces this process with the command, so it returns only if the exec fails.
     pub fn exec(&self) -> Error {
         signals::block_if_signalled();
-        let Err(error) = self.start(|command| Err::<std::convert::Infallible, _>(command.exec()));
+        let Err(error) = self.start(|command| Err::<Infallible, _>(inherited::pass_on(command).exec()));
         error
     }
 
@@ -137,6 +151,22 @@ impl Command {
             result => result,
         }
         .with_context(|| format!("cannot run {}", printable_path(&self.program)))
+    }
+}
+
+/// A file in memory for a child to print to. Unlike a pipe, it needs no reader while the child runs.
+struct Log(File);
+
+impl Log {
+    fn new() -> io::Result<Log> {
+        Ok(Log(memfd_create("log", MemfdFlags::CLOEXEC)?.into()))
+    }
+
+    fn contents(mut self) -> io::Result<Vec<u8>> {
+        let mut contents: Vec<u8> = Vec::new();
+        self.0.rewind()?;
+        self.0.read_to_end(&mut contents)?;
+        Ok(contents)
     }
 }
 

@@ -9,7 +9,9 @@ use super::host_cpu::Host;
 use super::linker::LinkLine;
 use super::options::Options;
 use super::{response, wrapper};
+use crate::link::toolchain::WRAPPER_PROGRAM;
 use crate::link::toolchain::linker::{Flavor, Linker};
+use crate::sys::report;
 
 pub struct Request {
     /// The arguments as they were given, before response files were expanded.
@@ -24,16 +26,22 @@ pub struct Request {
 
 impl Request {
     pub fn parse(invoked_as: &Path, args: Vec<OsString>) -> Result<Request> {
-        let is_lld = |path: Option<&Path>| {
-            Linker::find(path, invoked_as, &[]).is_ok_and(|linker| linker.flavor() == Flavor::Lld)
+        let expanded = response::expand(args.clone())?;
+        let read_as = |flavor: Flavor| -> Result<(Options, LinkLine)> {
+            let (options, linker_args) = wrapper::extract(&expanded, flavor)?;
+            Ok((options, LinkLine::parse_as(flavor, linker_args)))
         };
-        let (options, linker_args) = wrapper::extract(&response::expand(args.clone())?, is_lld)?;
-        let line = LinkLine::parse(linker_args);
+        // The line says which linker runs, and that decides its syntax. So read it as GNU ld's first.
+        let (options, line) = read_as(Flavor::Bfd)?;
         let host = (line.emulation.as_deref().and_then(Host::of_emulation))
             .or_else(|| Host::of_triple(options.host_triple.as_deref()?));
         let cross_triple = host.filter(|host| !host.is_native()).map(|host| host.triple());
         let triples: Vec<String> = options.host_triple.iter().cloned().chain(cross_triple).collect();
         let linker = Linker::find(options.linker_path.as_deref(), invoked_as, &triples);
+        let (options, line) = match linker.as_ref().map(Linker::flavor) {
+            Ok(Flavor::Bfd) | Err(_) => (options, line),
+            Ok(flavor) => read_as(flavor)?,
+        };
         Ok(Request { given: args, options, line, host, linker })
     }
 
@@ -50,6 +58,15 @@ impl Request {
         !["windows", "mingw", "cygwin", "uefi", "apple", "darwin"]
             .iter()
             .any(|system| triple.contains(system))
+    }
+
+    /// Prints warnings, or fails with the first of them under `--fatal-warnings`.
+    pub fn warn(&self, warnings: &[String]) -> Result<()> {
+        if let (true, Some(warning)) = (self.line.fatal_warnings, warnings.first()) {
+            anyhow::bail!("{warning} (an error because of --fatal-warnings)");
+        }
+        warnings.iter().for_each(|warning| report::message(WRAPPER_PROGRAM, "warning", warning));
+        Ok(())
     }
 
     /// Whether the plan is to be printed and not run.

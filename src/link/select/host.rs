@@ -88,11 +88,13 @@ struct Resolver<'a, 'b> {
     wrappers: FxHashMap<&'a [u8], &'a [u8]>,
 }
 
+/// `own_hooks` are defined by the registration object, which comes first on the linker's line.
 pub fn predict<'a>(
     inputs: &'a Inputs,
     line: &'a LinkLine,
     flavor: Flavor,
     corrections: &Corrections,
+    own_hooks: impl Iterator<Item = &'a [u8]>,
 ) -> Result<Prediction<'a>> {
     let mut seen: FxHashSet<ObjectId> = FxHashSet::default();
     let named: Vec<ObjectId> = (inputs.sequence.iter())
@@ -102,7 +104,8 @@ pub fn predict<'a>(
         })
         .collect();
     // Skip symbol resolution unless some lazy object may hold device code.
-    if inputs.objects.iter().enumerate().all(|(id, object)| !object.may_offload() || seen.contains(&id)) {
+    let matters = |object: &Object| object.may_offload() || object.supplies_hooks();
+    if inputs.objects.iter().enumerate().all(|(id, object)| !matters(object) || seen.contains(&id)) {
         return Ok(Prediction {
             taken: named.into_iter().map(|id| (id, Reason::Named)).collect(),
             ..Prediction::default()
@@ -116,8 +119,11 @@ pub fn predict<'a>(
     }
 
     let mut resolver = Resolver::new(inputs, line, flavor, &symbols, corrections);
+    for hook in own_hooks {
+        resolver.prediction.slots.entry(hook).or_default().status = Status::Defined(None);
+    }
     match flavor {
-        Flavor::Mold => resolver.resolve_by_rank(line, &named),
+        Flavor::Mold | Flavor::Wild => resolver.resolve_by_rank(line, &named),
         Flavor::Bfd | Flavor::Gold | Flavor::Lld => resolver.resolve_in_order(line),
     }
     Ok(resolver.prediction)
@@ -138,9 +144,8 @@ impl<'a, 'b> Resolver<'a, 'b> {
                 slots.entry(symbol.name).or_default().definers.push((id, symbol.state));
             }
         }
-        // GNU ld and lld evaluate `--defsym` only after searching the archives; gold and mold define it
-        // first.
-        for (name, _) in line.defsyms.iter().filter(|_| matches!(flavor, Flavor::Gold | Flavor::Mold)) {
+        // GNU ld and lld evaluate `--defsym` only after searching the archives; the others define it first.
+        for (name, _) in line.defsyms.iter().filter(|_| !matches!(flavor, Flavor::Bfd | Flavor::Lld)) {
             slots.entry(name).or_default().status = Status::Defined(None);
         }
         let wrapper_of = |name: &'a Vec<u8>| {
@@ -343,13 +348,14 @@ impl<'a, 'b> Resolver<'a, 'b> {
         }
     }
 
-    /// mold: resolves each symbol to its best definition, wherever that is on the line, then takes every
-    /// member that is reachable through those definitions.
+    /// mold and wild: resolves each symbol to its best definition, wherever that is on the line, then takes
+    /// every member that is reachable through those definitions. For wild, the best is simply the first.
     fn resolve_by_rank(&mut self, line: &'a LinkLine, named: &[ObjectId]) {
         let mut is_named = vec![false; self.symbols.len()];
         named.iter().for_each(|&id| is_named[id] = true);
+        let is_mold = self.flavor == Flavor::Mold;
         let rank = |&&(id, state): &&(ObjectId, State)| {
-            (state == State::Common, !is_named[id], state == State::WeakDefined, id)
+            (is_mold.then_some((state == State::Common, !is_named[id], state == State::WeakDefined)), id)
         };
 
         let mut pending: Vec<(ObjectId, Reason)> = named.iter().map(|&id| (id, Reason::Named)).collect();
@@ -368,11 +374,11 @@ impl<'a, 'b> Resolver<'a, 'b> {
         loop {
             if let Some((id, reason)) = pending.pop() {
                 if self.admit(id, reason) {
-                    // A shared library's weak references pull in archive members too.
+                    // Under mold, a shared library's weak references pull in archive members too.
                     wanted.extend(
                         self.references(id)
                             .into_iter()
-                            .filter(|reference| reference.from_shared || !reference.is_weak),
+                            .filter(|reference| (is_mold && reference.from_shared) || !reference.is_weak),
                     );
                 }
             } else if let Some(reference) = wanted.pop() {
