@@ -20,7 +20,7 @@ use crate::format::{
 use crate::input::part::Part;
 use crate::inspect::inventory::{File, Inventory};
 use crate::inspect::size::Dimension;
-use crate::inspect::{check, prune, size};
+use crate::inspect::{check, losses, prune, size};
 use crate::link::args::linker::LinkLine;
 use crate::link::args::wrapper;
 use crate::link::load;
@@ -184,8 +184,9 @@ fn inspect_file(data: &Bytes) -> Result<()> {
     let results = [
         scanned,
         size::measure(&inventory, &[Dimension::Section, Dimension::Gpu, Dimension::Kernel], jobs).map(drop),
-        check::orphans(&inventory, jobs).map(drop),
-        gpus.iter().try_for_each(|gpu| check::check(&inventory, gpu).map(drop)),
+        losses::find(&inventory, jobs).and_then(|findings| {
+            gpus.iter().try_for_each(|gpu| check::check(&inventory, &findings, gpu).map(drop))
+        }),
         if Bitcode::parse(data).is_ok() || crate::format::elf::is_linked(data) {
             Ok(())
         } else {

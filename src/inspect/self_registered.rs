@@ -10,8 +10,9 @@ use super::definitions::{self, Definitions};
 use super::findings::{Fault, Findings, Unchecked};
 use super::gpu::Choice;
 use super::inventory::Member;
+use crate::format::cuda_records;
 use crate::format::elf::Elf;
-use crate::format::{cuda_records, host_references};
+use crate::format::host_references::{self, PatternSet};
 use crate::origin::Origin;
 use crate::sys::parallel::JobLimit;
 use crate::target::OffloadKind;
@@ -62,8 +63,10 @@ impl<'a> Host<'a, '_> {
         if linked.iter().any(|container| container.has_unreadable) {
             findings.cannot_check(self.origin, Unchecked::UnreadableImage);
         }
-        let mut absent = matching(&self.strings()?, &patterns);
-        absent.retain(|name| !require_of_best(&linked, name, findings));
+        let mut named = PatternSet::default();
+        patterns.into_iter().for_each(|pattern| named.add(pattern));
+        let mut absent = self.strings()?;
+        absent.retain(|name| named.matches(name) && !require_of_best(&linked, name, findings));
         if absent.is_empty() {
             return Ok(());
         }
@@ -127,17 +130,6 @@ impl<'a> Host<'a, '_> {
         }
         Ok(strings)
     }
-}
-
-/// The strings that match any of nvcc's patterns.
-fn matching<'a>(strings: &BTreeSet<&'a [u8]>, patterns: &[&'a [u8]]) -> BTreeSet<&'a [u8]> {
-    let mut names: BTreeSet<&[u8]> = BTreeSet::new();
-    for pattern in patterns.iter().collect::<BTreeSet<_>>() {
-        let prefix = pattern.split(|&byte| byte == b'*').next().unwrap_or_default();
-        let candidates = strings.range::<&[u8], _>(prefix..).take_while(|string| string.starts_with(prefix));
-        names.extend(candidates.filter(|string| host_references::matches(pattern, string)));
-    }
-    names
 }
 
 /// Of the containers that define `name`, takes the one with the fewest gaps and records those. Returns
