@@ -83,8 +83,12 @@ fn right_stock_link<'a>(sandbox: &Sandbox, program: &'a Program) -> Result<Linke
     stock.faults().into_iter().next().map_or(Ok(stock), Err)
 }
 
-/// What `fatlink check` holds against the last program, which is known to have lost nothing.
-fn false_alarm(sandbox: &Sandbox) -> Option<String> {
+/// What `fatlink check` holds against the last program, which has kept the promise. After a warning it may
+/// rightly fail.
+fn false_alarm(sandbox: &Sandbox, linked: &Linked) -> Option<String> {
+    if linked.messages.contains("warning") {
+        return None;
+    }
     let outcome = sandbox.run(env!("CARGO_BIN_EXE_fatlink"), &["check", "app"]);
     (!outcome.is_success()).then(|| format!("fatlink check fails:\n{}{}", outcome.stdout, outcome.stderr))
 }
@@ -101,9 +105,9 @@ fn check(runtime: Runtime) {
         let stock = right_stock_link(&sandbox, &program)
             .inspect_err(|why| println!("{runtime:?} seed {seed}, stock tools: {why}"))
             .ok();
-        if stock.is_some() {
+        if let Some(stock) = &stock {
             compared += 1;
-            faults.extend(false_alarm(&sandbox));
+            faults.extend(false_alarm(&sandbox, stock));
         }
         match link(&sandbox, &program, "fatlink") {
             Ok(ours) => {
@@ -111,8 +115,8 @@ fn check(runtime: Runtime) {
                 faults.extend(ours.faults());
                 faults.extend(ours.stray_code());
                 faults.extend(stock.iter().flat_map(|stock| ours.differences_from(stock)));
-                if faults.is_empty() && !ours.messages.contains("warning") {
-                    faults.extend(false_alarm(&sandbox));
+                if faults.is_empty() {
+                    faults.extend(false_alarm(&sandbox, &ours));
                 }
             }
             Err(Failure::Refused(messages)) if stock.is_some() || messages.contains("panicked") => {

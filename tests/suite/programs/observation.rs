@@ -63,6 +63,15 @@ impl Observation {
         self.images.get(binary).into_iter().flat_map(BTreeMap::keys).map(String::as_str).collect()
     }
 
+    /// The GPUs whose images have the first kernel that a unit launches.
+    pub fn gpus_that_run(&self, unit: usize) -> BTreeSet<&str> {
+        let Some(Launch { binary, kernel }) = self.launches.get(&unit).and_then(|all| all.first()) else {
+            return BTreeSet::new();
+        };
+        let has_kernel = |gpu: &&str| self.images[binary][*gpu].code.contains_key(kernel);
+        self.gpus_of(binary).into_iter().filter(has_kernel).collect()
+    }
+
     pub fn image_for(&self, binary: &str, gpu: &str) -> Option<&Image> {
         self.images.get(binary)?.get(gpu)
     }

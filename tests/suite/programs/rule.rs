@@ -47,10 +47,8 @@ impl Linked<'_> {
                 self.seen.pick, stock.seen.pick
             ));
         }
-        for (id, theirs) in stock.seen.launches.iter().filter(|(_, launches)| !launches.is_empty()) {
-            let wanted = stock.seen.gpus_of(&theirs[0].binary);
-            let got =
-                self.seen.launches.get(id).map(|ours| self.seen.gpus_of(&ours[0].binary)).unwrap_or_default();
+        for id in stock.seen.launches.keys() {
+            let (got, wanted) = (self.seen.gpus_that_run(*id), stock.seen.gpus_that_run(*id));
             if !got.is_superset(&wanted) {
                 faults.push(format!("u{id}.o: runs on {got:?}, and on {wanted:?} with the stock tools"));
             }
