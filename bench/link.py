@@ -140,6 +140,13 @@ def from_nvcc(toolkit: Path, objects: int, linker: str) -> tuple[Command, Comman
     return peer, ["g++", f"-B{shims()}", f"-fuse-ld={linker}", *inputs, *libraries, "-o", "out/ours"]
 
 
+def planning(toolkit: Path, objects: int, seconds: float) -> float:
+    """The milliseconds of a dry run, which reads the inputs and plans the link but runs no tool."""
+    bare = last_command("clang++", *workloads.nvcc_ring(toolkit, objects), "-lcudadevrt", "-lcudart_static", "-o", "out/ours")
+    command = [f"{shims()}/ld", *bare[1:], "--dry-run"]
+    return medians([lambda: subprocess.run(command, check=True, capture_output=True)], seconds)[0]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="run only the rows whose names contain one of these; scale adds a link of 2,000 objects")
@@ -205,6 +212,11 @@ def main() -> None:
     print("\n| work | peer | its time and memory | fatlink | speed-up |\n|---|---|---|---|---|")
     for name in filter(is_wanted, pairs):
         print(time_pair(name, *pairs[name](), options.seconds), flush=True)
+    name = "planning: nvcc's kernels, launched from other files"
+    if is_wanted(name):
+        few, many = (planning(toolkit, objects, options.seconds) for objects in [400, 4000])
+        print("\n| work | 400 objects | 4,000 objects | growth |\n|---|---|---|---|")
+        print(f"| {name} | {few:.0f} ms | {many:.0f} ms | {many / few:.1f}x |", flush=True)
     if "scale" in options.names:
         print("\n| objects | own time | private memory |\n|---|---|---|")
         for objects in [200, 2000]:

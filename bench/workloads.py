@@ -97,6 +97,26 @@ def nvcc(toolkit: Path, objects: int) -> list[str]:
     return [main_calling("launch", objects), *copies(template, objects), f"-L{toolkit}/lib64"]
 
 
+def nvcc_ring(toolkit: Path, objects: int) -> list[str]:
+    """nvcc's objects of ten kernels, each of which is launched from the object before its own."""
+    template, next_mark = Path("ring.o"), "next00000"
+    if not template.exists():
+        source = "".join(
+            f"__global__ void kernel{n}_{next_mark}();\n__global__ void kernel{n}_{MARK}() {{}}\n"
+            f"void launch{n}_{MARK}() {{ kernel{n}_{next_mark}<<<1, 1>>>(); }}\n"
+            for n in range(10)
+        )
+        Path(f"ring-{MARK}.cu").write_text(source)
+        run(toolkit / "bin/nvcc", "-arch=sm_80", "-dc", "-no-compress", f"ring-{MARK}.cu", "-o", template)
+    data = template.read_bytes()
+    names = [f"ring{objects}-{index}.o" for index in range(objects)]
+    for index, name in enumerate(names):
+        if not Path(name).exists():
+            renamed = data.replace(MARK.encode(), unit(index).encode())
+            Path(name).write_bytes(renamed.replace(next_mark.encode(), unit((index + 1) % objects).encode()))
+    return [main_calling("none", 0), *names, f"-L{toolkit}/lib64"]
+
+
 def host_objects(count: int) -> list[str]:
     source = "".join(f'extern "C" int host{n}_{MARK}(int x) {{ return x * {n + 2}; }}\n' for n in range(20))
     return copies(compile_once("host.cpp", source), count)
