@@ -14,6 +14,7 @@ use super::file::File;
 use super::graph::{Caching, Input, Job};
 use super::key::{Key, KeyBuilder, dates_are_current};
 use crate::bytes::Rope;
+use crate::origin::printable_path;
 use crate::sys::children::Batch;
 use crate::sys::parallel::JobLimit;
 use crate::sys::path::folder_prefix;
@@ -183,7 +184,11 @@ impl Attempt<'_, '_> {
             trace::span(format_args!("{}: {}", command.name(), self.job.subject), capture)?;
         let printed = self.log.messages.len();
         self.log.messages.extend(output);
-        if status.success() { Ok(()) } else { Err(Failure::Exit { tool: command.name(), status, printed }) }
+        let tool = match command.launcher.first() {
+            Some(launcher) => format!("{} through {}", command.name(), printable_path(launcher)),
+            None => command.name(),
+        };
+        if status.success() { Ok(()) } else { Err(Failure::Exit { tool, status, printed }) }
     }
 
     fn collect_outputs(&mut self) -> Result<Vec<File>> {

@@ -4,7 +4,7 @@
 //! program would run the old device code.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 use object::elf::STB_GLOBAL;
@@ -41,16 +41,21 @@ pub fn check_device_links(selection: &Selection) -> Result<Vec<String>> {
             match finding? {
                 Finding::Same => {}
                 Finding::Unknown => is_compared = false,
-                Finding::Differs(difference) => {
+                Finding::Differs { name, source } => {
                     let message = format!(
-                        "{} is out of date: {difference} for {}; repeat its device link, or leave it off the command line",
-                        link.part.origin, image.target
+                        "{} is out of date: it has another {name} than {} for {}; repeat its device link, or leave it off the command line",
+                        link.part.origin,
+                        source.origin(),
+                        image.target
                     );
                     // From sm_100 on nvlink generates code, so a difference is no proof.
                     if Sm::parse(&image.target.arch).is_some_and(|sm| sm.number < 100) {
                         bail!(message);
                     }
-                    warnings.push(message);
+                    match modified(source.object) < modified(link) {
+                        true => is_compared = false,
+                        false => warnings.push(message),
+                    }
                 }
             }
         }
@@ -65,24 +70,29 @@ pub fn check_device_links(selection: &Selection) -> Result<Vec<String>> {
     Ok(warnings)
 }
 
-/// Archive members have no useful time.
-fn is_newer(object: &Object, than: &Object) -> bool {
-    let modified = |object: &Object| {
-        let path: &Path = object.part.origin.members.is_empty().then_some(object.part.file())?;
-        path.metadata().and_then(|metadata| metadata.modified()).ok()
-    };
-    modified(object).zip(modified(than)).is_some_and(|(object, than)| object > than)
+/// When the object's file, or its archive, was written.
+fn modified(object: &Object) -> Option<SystemTime> {
+    object.part.file().metadata().and_then(|metadata| metadata.modified()).ok()
 }
 
-enum Finding {
+/// An archive's time says little about one member.
+fn is_newer(object: &Object, than: &Object) -> bool {
+    [object, than].iter().all(|object| object.part.origin.members.is_empty())
+        && modified(object) > modified(than)
+}
+
+enum Finding<'a> {
     Same,
-    Differs(String),
+    Differs {
+        name: String,
+        source: &'a Source<'a>,
+    },
     /// Some module was linked from PTX or LTO IR, which cannot be compared with machine code.
     Unknown,
 }
 
 /// Each definition in the linked image must come from one of the modules that define its name.
-fn compare(linked: &DeviceImage, sources: &[&Source]) -> Result<Finding> {
+fn compare<'a>(linked: &DeviceImage, sources: &[&'a Source<'a>]) -> Result<Finding<'a>> {
     let mut candidates: FxHashMap<&[u8], Vec<(&Source, Definition)>> = FxHashMap::default();
     let mut has_all_modules = true;
     for &source in sources {
@@ -107,8 +117,7 @@ fn compare(linked: &DeviceImage, sources: &[&Source]) -> Result<Finding> {
         // A weak or local definition may come from a module that cannot be compared.
         let is_decisive = has_all_modules || definition.binding == STB_GLOBAL;
         if is_decisive && !candidates.iter().any(|(_, candidate)| candidate.became(&definition)) {
-            let (name, origin) = (demangle(definition.name), candidates[0].0.origin());
-            return Ok(Finding::Differs(format!("it has another {name} than {origin}")));
+            return Ok(Finding::Differs { name: demangle(definition.name), source: candidates[0].0 });
         }
     }
     Ok(if has_all_modules { Finding::Same } else { Finding::Unknown })

@@ -26,6 +26,7 @@ use crate::jobs::{Caching, Function, Given, Input, Job};
 use crate::link::args::options::Split;
 use crate::link::plan_builder::PlanBuilder;
 use crate::sys::trace;
+use crate::target::{Family, Release};
 use edits::Shard;
 use inputs::File;
 use program::{Modules, Program};
@@ -105,6 +106,13 @@ fn divide<'a>(link: &DeviceLink<'a>, builder: &mut PlanBuilder<'a>) -> Result<Di
     let (shards, weak_names) = {
         let modules = Modules::read(&inputs.files)?;
         let program = Program::new(&inputs, &modules, link.target())?;
+        // LLVM 19 overlooks such LDS unless the call is near the kernel, and a split changes what is inlined.
+        if link.target().family() == Some(Family::Amd)
+            && let Some(variable) = ties::per_block_memory_behind_pointer(&program)
+            && builder.tools.clang()?.release.is_none_or(|release| release < Release(22))
+        {
+            bail!("{} is LDS behind a function pointer, which needs LLVM 22", program.name(variable));
+        }
         let components = ties::components(&program);
         let dealt = deal::deal(&program, &components, mode)?;
         (edits::shards(&program, dealt)?, program.weak_names())

@@ -122,6 +122,9 @@ impl<'a> Program<'a> {
         program.refuse_unknown(target, &by_name)?;
         program.connect(&by_name);
         program.classify(inputs)?;
+        if target.family() == Some(Family::Nvidia) {
+            program.tie_mismatched_variables();
+        }
         program.mark_live();
         Ok(program)
     }
@@ -349,6 +352,23 @@ impl<'a> Program<'a> {
             };
         }
         (0..self.nodes.len()).try_for_each(|node| self.classify_list(node))
+    }
+
+    /// Clang declares a `const` variable in one memory space and defines it in another. LTO reconciles the
+    /// two, but nvlink refuses them.
+    fn tie_mismatched_variables(&mut self) {
+        let space = |node: &Definition| match node.global.kind {
+            GlobalKind::Variable { address_space, .. } => Some(address_space),
+            _ => None,
+        };
+        for node in 0..self.nodes.len() {
+            if let Some(winner) = self.winners[node]
+                && self.nodes[winner].sharing == Sharing::Owned
+                && space(&self.nodes[node]) != space(&self.nodes[winner])
+            {
+                self.nodes[winner].sharing = Sharing::Unique;
+            }
+        }
     }
 
     /// The arrays that LLVM joins across modules.

@@ -37,6 +37,12 @@ pub fn components(program: &Program) -> Vec<Component> {
                 sets.union(function, pointers);
             }
         }
+        if is_offload_entry(program, node) {
+            program
+                .needs(node)
+                .filter(|&used| program.is_code(used))
+                .for_each(|kernel| _ = sets.union(node, kernel));
+        }
         if uses_pointers {
             sets.union(node, pointers);
         }
@@ -69,6 +75,21 @@ pub fn components(program: &Program) -> Vec<Component> {
     components
 }
 
+/// A CPU device's module lists its kernels as a host's does. No code calls them through that list.
+fn is_offload_entry(program: &Program, node: Node) -> bool {
+    let name = program.nodes[node].global.name;
+    name.starts_with(b".offloading.entry.") || name.starts_with(b".omp_offloading.entry.")
+}
+
+/// Some per-block memory of the program's own that code uses after a call through a pointer.
+pub fn per_block_memory_behind_pointer(program: &Program) -> Option<Node> {
+    let live = (0..program.nodes.len()).filter(|&node| program.nodes[node].is_live);
+    let taken = live.flat_map(|node| addresses_taken(program, node));
+    let reached = program.reach(taken.filter(|&function| !program.nodes[function].is_kernel));
+    let is_own = |node: Node| Some(program.nodes[node].file) != program.runtime;
+    reached.into_iter().filter(|&node| program.is_per_block(node) && is_own(node)).min()
+}
+
 /// The functions whose addresses `node` lets other code know.
 fn addresses_taken<'a>(program: &'a Program, node: Node) -> impl Iterator<Item = Node> + 'a {
     let taken =
@@ -79,7 +100,9 @@ fn addresses_taken<'a>(program: &'a Program, node: Node) -> impl Iterator<Item =
         let (user, function) = (&program.nodes[node], &program.nodes[function]);
         let is_helper = function.global.linkage == Linkage::Local
             && HELPERS.iter().any(|part| function.global.name.contains_str(part));
-        is_helper || (Some(user.file) == program.runtime && function.file == user.file)
+        is_helper
+            || (is_offload_entry(program, node) && function.is_kernel)
+            || (Some(user.file) == program.runtime && function.file == user.file)
     };
     taken.map(|&(used, _)| used).filter(move |&function| !stays_in_kernel(function))
 }
