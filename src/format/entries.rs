@@ -316,9 +316,12 @@ fn read_renamed_in_object<'a>(
 /// Whether `section` is a table that a device link under `-r` has renamed, and that `--gc-sections` may drop. gold
 /// clears the flag that prevents this, and LLVM's wrapper never sets it.
 pub fn is_unretained_renamed_table(elf: &Elf, section: &Section) -> bool {
+    section.flags.0 & object::elf::SHF_GNU_RETAIN.0 == 0 && is_renamed_table(elf, section)
+}
+
+pub fn is_renamed_table(elf: &Elf, section: &Section) -> bool {
     let mut tables = SECTIONS_BY_KIND.into_iter().map(|(name, _)| name).chain([SHARED_SECTION]);
     section.is_allocated()
-        && section.flags.0 & object::elf::SHF_GNU_RETAIN.0 == 0
         && tables.any(|name| elf.name_starts_with(section, name.as_bytes()) && !elf.is_named(section, name))
 }
 

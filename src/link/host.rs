@@ -134,6 +134,7 @@ impl<'a> HostLink<'a> {
                     let expectation = Expectation::new(self.selection)?;
                     let mut warnings =
                         verify::check_definitions(self.selection, &expectation.by_source, &image_names)?;
+                    warnings.extend(verify::check_partial_links(self.selection)?);
                     warnings.extend(nvcc::check_device_links(self.selection)?);
                     Ok((expectation, warnings))
                 })

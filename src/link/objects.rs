@@ -47,6 +47,10 @@ pub struct Offload {
     pub has_cuda_stubs: bool,
     /// It is the output of a device link under `-r`, and `--gc-sections` may drop its entries.
     pub has_unretained_table: bool,
+    /// It is the output of a device link under `-r`, so it registers images of its own.
+    pub has_renamed_table: bool,
+    /// The names in its `#pragma comment(lib, ...)` lines.
+    pub dependent_libraries: Vec<Vec<u8>>,
 }
 
 impl Offload {

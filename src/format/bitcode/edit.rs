@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::globals::{Linkage, Visibility};
+use super::globals::{Global, Linkage, Visibility};
 use super::references::References;
 use super::stream::Slot;
 use crate::bytes::Bytes;
@@ -73,4 +73,18 @@ impl References<'_> {
         };
         Ok(changes.chunk_by(|(a, _), (b, _)| b.start - a.end() < 8 * NEARBY).map(patch).collect())
     }
+}
+
+/// A copy of a module in which the wanted weak definitions are strong.
+pub fn make_strong(data: &[u8], is_wanted: impl Fn(&[u8]) -> bool) -> Result<Vec<u8>> {
+    let module = super::references(data)?;
+    let edit = |global: &Global| Edit {
+        linkage: (!global.is_declaration && is_wanted(global.name)).then_some(Linkage::External),
+        ..Edit::default()
+    };
+    let mut copy = data.to_vec();
+    for (offset, bytes) in module.patches(data, &module.globals.iter().map(edit).collect::<Vec<Edit>>())? {
+        copy[offset..][..bytes.len()].copy_from_slice(&bytes);
+    }
+    Ok(copy)
 }

@@ -18,7 +18,7 @@ use super::fields::Fields;
 use super::linkage::{State, Symbol};
 use super::magic;
 use crate::target::Release;
-pub use edit::Edit;
+pub use edit::{Edit, make_strong};
 pub use globals::{Global, GlobalKind, Linkage, Visibility};
 pub use instructions::Use;
 pub use module::Module;

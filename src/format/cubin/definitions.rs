@@ -23,6 +23,7 @@ pub struct Definition<'a> {
     pub binding: SymbolBind,
     /// The code, or the initial value.
     pub contents: &'a [u8],
+    size: u64,
     /// The parts of `contents` that a link fills in.
     relocated: Vec<Range<usize>>,
 }
@@ -30,7 +31,7 @@ pub struct Definition<'a> {
 impl Definition<'_> {
     /// Whether `linked` is what a link makes of this definition.
     pub fn became(&self, linked: &Definition) -> bool {
-        if self.contents.len() != linked.contents.len() {
+        if (self.size, self.contents.len()) != (linked.size, linked.contents.len()) {
             return false;
         }
         let mut expected = self.contents.to_vec();
@@ -42,7 +43,7 @@ impl Definition<'_> {
     }
 }
 
-/// The functions, and the variables that have an initial value.
+/// The functions, and the variables in global and constant memory.
 pub fn definitions(data: &[u8]) -> Result<Vec<Definition<'_>>> {
     let elf = Elf::parse(data)?;
     let mut relocations: FxHashMap<usize, Vec<u64>> = FxHashMap::default();
@@ -66,6 +67,11 @@ pub fn definitions(data: &[u8]) -> Result<Vec<Definition<'_>>> {
             {
                 POINTER_SIZE
             }
+            STT_OBJECT | VARIABLE if elf.is_named(section, ".nv.global") => {
+                let (binding, size) = (symbol.binding, symbol.size);
+                found.push(Definition { name, binding, contents: &[], size, relocated: Vec::new() });
+                continue;
+            }
             _ => continue,
         };
         let contents = Fields(elf.contents(section)?).slice(symbol.value, symbol.size, "symbol")?;
@@ -80,6 +86,7 @@ pub fn definitions(data: &[u8]) -> Result<Vec<Definition<'_>>> {
             name,
             binding: symbol.binding,
             contents,
+            size: symbol.size,
             relocated: inside.map(range).collect(),
         });
     }

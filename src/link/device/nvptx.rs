@@ -10,7 +10,7 @@ use super::clang::ClangLink;
 use super::common::{DeviceLink, LinkedImage, Role, check_not_truncated, given, list_definitions};
 use super::{nvlink_args, split};
 use crate::bytes::{Bytes, Rope};
-use crate::format::bitcode::Bitcode;
+use crate::format::bitcode::{self, Bitcode};
 use crate::format::fatbin::{self, Codec, Compression};
 use crate::format::symbols::State;
 use crate::format::{Format, cubin, ptx};
@@ -140,6 +140,7 @@ pub fn sm_of(group: &Group) -> Result<Sm> {
 fn rebind(image: &[u8], states: &BTreeMap<&[u8], State>) -> Result<Bytes> {
     Ok(match Format::of(image) {
         Format::Ptx => ptx::rebind(image, states).into(),
+        Format::Bitcode => bitcode::make_strong(image, |name| states.contains_key(name))?.into(),
         _ => cubin::rebind(image, states)?.into(),
     })
 }

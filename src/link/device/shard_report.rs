@@ -52,12 +52,12 @@ impl ShardReport {
     }
 }
 
-/// The names of template kernels run to thousands of characters.
+/// The names of template kernels run to thousands of characters. Both ends help to tell them apart.
 fn short_name(name: &[u8]) -> String {
-    const MAX_LENGTH: usize = 80;
-    let name = demangle(name);
-    match name.char_indices().nth(MAX_LENGTH) {
-        Some((end, _)) => format!("{}...", &name[..end]),
-        None => name,
+    const END: usize = 40;
+    let name: Vec<char> = demangle(name).chars().collect();
+    match name.len() > 2 * END {
+        true => name[..END].iter().chain(&['.'; 3]).chain(&name[name.len() - END..]).collect(),
+        false => name.into_iter().collect(),
     }
 }

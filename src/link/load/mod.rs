@@ -3,6 +3,7 @@
 mod probe;
 mod scan;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -18,7 +19,7 @@ use super::objects::{Element, Inputs, Library, ObjectId};
 use crate::format::{Format, elf, script};
 use crate::input::part::Part;
 use crate::link::args::linker::{Item, LinkLine, Mode};
-use crate::link::toolchain::linker::Linker;
+use crate::link::toolchain::linker::{Flavor, Linker};
 use crate::origin::Printable;
 use crate::sys::path::os_string;
 use crate::sys::{file, parallel};
@@ -55,9 +56,23 @@ struct Loader<'a> {
 /// `unseen` are further files that the linker turned out to read. They come last, so other objects keep
 /// their IDs.
 pub fn load(line: &LinkLine, linker: Option<&Linker>, unseen: &[PathBuf]) -> Result<Inputs> {
-    let Loader { parts, mut inputs, .. } = open_all(line, linker, unseen, &Part::open)?;
-    inputs.objects = parallel::map(&parts, scan_cost, scan);
-    Ok(inputs)
+    let mut search = SearchPath::new(line, linker);
+    let mut loader = open_all(line, &mut search, &Part::open)?;
+    // Only lld follows `#pragma comment(lib, ...)`.
+    let mut followed: usize = 0;
+    while loader.scan_new_parts() && linker.is_some_and(|linker| linker.flavor() == Flavor::Lld) {
+        let objects = &loader.inputs.objects;
+        let new = objects[std::mem::replace(&mut followed, objects.len())..].iter();
+        let names = new.flat_map(|object| &object.offload).flat_map(|offload| &offload.dependent_libraries);
+        for name in names.cloned().collect::<BTreeSet<Vec<u8>>>() {
+            loader.dependent_library(&name, &mut search)?;
+        }
+    }
+    for path in unseen {
+        loader.file(Some(path.clone()), path.as_os_str().as_bytes(), Mode::default(), &mut search)?;
+    }
+    loader.scan_new_parts();
+    Ok(loader.inputs)
 }
 
 /// A quick look at the same files that [`load`] opens. True if they show a sign of device code, and whenever
@@ -68,16 +83,11 @@ pub fn may_have_device_code(line: &LinkLine, linker: Option<&Linker>) -> bool {
         return true;
     }
     let probe = probe::Probe::default();
-    open_all(line, linker, &[], &|path| probe.read(path))
+    open_all(line, &mut SearchPath::new(line, linker), &|path| probe.read(path))
         .map_or(true, |found| found.inputs.may_be_incomplete(line))
 }
 
-fn open_all<'a>(
-    line: &'a LinkLine,
-    linker: Option<&Linker>,
-    unseen: &[PathBuf],
-    read_file: ReadFile<'a>,
-) -> Result<Loader<'a>> {
+fn open_all<'a>(line: &'a LinkLine, search: &mut SearchPath, read_file: ReadFile<'a>) -> Result<Loader<'a>> {
     let named: Vec<&Path> = (line.items.iter())
         .filter_map(|item| match item {
             Item::File { arg, .. } => Some(Path::new(&line.args[*arg])),
@@ -97,7 +107,6 @@ fn open_all<'a>(
         scripts: 0,
         script_bytes: 0,
     };
-    let mut search = SearchPath::new(line, linker);
     // The `SEARCH_DIR` commands in a `-T` script apply to the whole line, including earlier inputs.
     for item in &line.items {
         if let Item::Script { path, .. } = item
@@ -108,10 +117,7 @@ fn open_all<'a>(
         }
     }
     for item in &line.items {
-        loader.item(item, line, &mut search)?;
-    }
-    for path in unseen {
-        loader.file(Some(path.clone()), path.as_os_str().as_bytes(), Mode::default(), &mut search)?;
+        loader.item(item, line, search)?;
     }
     Ok(loader)
 }
@@ -122,6 +128,21 @@ fn scan_cost(part: &Arc<Part>) -> usize {
 }
 
 impl Loader<'_> {
+    /// Returns whether there were any.
+    fn scan_new_parts(&mut self) -> bool {
+        let new = &self.parts[self.inputs.objects.len()..];
+        self.inputs.objects.extend(parallel::map(new, scan_cost, scan));
+        !new.is_empty()
+    }
+
+    /// lld tries the name as for `-l`, then as a file in the search folders, and then as a path.
+    fn dependent_library(&mut self, name: &[u8], search: &mut SearchPath) -> Result<()> {
+        let as_file = [b":", name].concat();
+        let found = search.libraries(name, false).chain(search.libraries(&as_file, false)).next();
+        let path = found.unwrap_or_else(|| os_string(name).into());
+        self.file(Some(path), name, Mode::default(), search)
+    }
+
     fn item(&mut self, item: &Item, line: &LinkLine, search: &mut SearchPath) -> Result<()> {
         match item {
             Item::File { arg, mode } => {

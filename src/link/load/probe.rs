@@ -58,6 +58,7 @@ fn abridge(path: &Path) -> Result<Bytes> {
         offload.is_empty() && !offload.is_registration && !offload.has_unretained_table,
         "it has device code"
     );
+    ensure!(offload.dependent_libraries.is_empty(), "it names further inputs");
     Ok(head.into())
 }
 

@@ -34,8 +34,14 @@ fn read_offload(object: &Object) -> Result<Offload> {
             let tables = entries::tables_of(elf)?.into_iter().filter(|&(_, size)| size > 0);
             offload.tables.extend(tables.map(|(table, _)| table));
             offload.has_cuda_stubs = elf.section_named(".nvFatBinSegment").is_some();
-            offload.has_unretained_table =
-                elf.sections.iter().any(|section| entries::is_unretained_renamed_table(elf, section));
+            offload.has_renamed_table =
+                elf.sections.iter().any(|section| entries::is_renamed_table(elf, section));
+            offload.has_unretained_table = offload.has_renamed_table
+                && elf.sections.iter().any(|section| entries::is_unretained_renamed_table(elf, section));
+            if let Some(section) = elf.section_named(".deplibs") {
+                let names = elf.contents(section)?.split(|&byte| byte == 0).filter(|name| !name.is_empty());
+                offload.dependent_libraries.extend(names.map(<[u8]>::to_vec));
+            }
             offload.is_registration = elf.section_named(".init_array.101").is_some()
                 && registers_other_objects(object.symbols_without_context()?);
             if may_have_hooks(elf) {

@@ -8,8 +8,9 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 use object::elf::STB_GLOBAL;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::host_names::HostNames;
 use super::modules::{closest_of_each_module, is_lto_ir};
 use crate::format::Format;
 use crate::format::cubin::{self, Definition};
@@ -20,6 +21,8 @@ use crate::link::objects::{Object, ObjectId};
 use crate::link::selection::{Selection, Source};
 use crate::sys::parallel;
 use crate::target::{Consumer, Sm};
+
+const ADVICE: &str = "repeat its device link, or leave it off the command line";
 
 /// Fails if another tool's device link is known to be out of date, and returns warnings where it may be.
 pub fn check_device_links(selection: &Selection) -> Result<Vec<String>> {
@@ -41,9 +44,15 @@ pub fn check_device_links(selection: &Selection) -> Result<Vec<String>> {
             match finding? {
                 Finding::Same => {}
                 Finding::Unknown => is_compared = false,
+                Finding::Lacks { name, source } => bail!(
+                    "{} is out of date: it lacks {name} of {} for {}; {ADVICE}",
+                    link.part.origin,
+                    source.origin(),
+                    image.target
+                ),
                 Finding::Differs { name, source } => {
                     let message = format!(
-                        "{} is out of date: it has another {name} than {} for {}; repeat its device link, or leave it off the command line",
+                        "{} is out of date: it has another {name} than {} for {}; {ADVICE}",
                         link.part.origin,
                         source.origin(),
                         image.target
@@ -83,6 +92,11 @@ fn is_newer(object: &Object, than: &Object) -> bool {
 
 enum Finding<'a> {
     Same,
+    /// The source registers a name that it did not have then.
+    Lacks {
+        name: String,
+        source: &'a Source<'a>,
+    },
     Differs {
         name: String,
         source: &'a Source<'a>,
@@ -112,7 +126,15 @@ fn compare<'a>(linked: &DeviceImage, sources: &[&'a Source<'a>]) -> Result<Findi
             }
         }
     }
-    for definition in cubin::definitions(linked.data()?).with_context(|| linked.description())? {
+    let definitions = cubin::definitions(linked.data()?).with_context(|| linked.description())?;
+    let present: FxHashSet<&[u8]> = definitions.iter().map(|definition| definition.name).collect();
+    for &source in sources {
+        let mut registered = HostNames::of([source])?.registered_by(source)?.into_iter();
+        if let Some(name) = registered.find(|name| candidates.contains_key(name) && !present.contains(name)) {
+            return Ok(Finding::Lacks { name: demangle(name), source });
+        }
+    }
+    for definition in definitions {
         let Some(candidates) = candidates.get(definition.name) else { continue };
         // A weak or local definition may come from a module that cannot be compared.
         let is_decisive = has_all_modules || definition.binding == STB_GLOBAL;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::format::bitcode::{Bitcode, Linkage};
 use crate::format::demangle::demangle;
 use crate::format::symbols::{State, Symbol};
 use crate::format::{Format, cubin};
@@ -55,10 +56,14 @@ pub fn resolve<'a>(
                 continue;
             };
             // LLVM's linkers take the first definition, but nvlink takes the one with the fewest registers.
-            if definers.len() > 1 && is_for_nvlink(group) {
+            let is_bitcode = |index: &usize| group.members[*index].image.is(Format::Bitcode);
+            if definers.len() > 1 && is_for_nvlink(group) && !definers.iter().all(is_bitcode) {
                 for index in definers {
                     let image = group.members[index].image;
-                    if image.is(Format::Cubin) || image.is(Format::Ptx) {
+                    if image.is(Format::Cubin)
+                        || image.is(Format::Ptx)
+                        || (image.is(Format::Bitcode) && index == chosen)
+                    {
                         let state = if index == chosen { State::Defined } else { State::WeakDefined };
                         group.rebinding.entry(index).or_default().insert(name, state);
                     }
@@ -184,6 +189,13 @@ fn differing_device_functions<'a>(group: &Group<'a>, taken: &[Source]) -> Result
             with_weak.push(member);
         }
     }
+    let mut also_in_bitcode: FxHashSet<&[u8]> = FxHashSet::default();
+    for image in group.images().filter(|image| !uses.is_empty() && image.is(Format::Bitcode)) {
+        let globals = Bitcode::parse(image.data()?).and_then(|bitcode| bitcode.globals());
+        let globals = globals.with_context(|| image.description())?.into_iter();
+        let weak = globals.filter(|global| global.linkage == Linkage::Weak { is_odr: false });
+        also_in_bitcode.extend(weak.map(|global| global.name).filter(|name| uses.contains_key(name)));
+    }
     uses.retain(|_, count| *count > 1);
     let mut first: FxHashMap<&[u8], &[u8]> = FxHashMap::default();
     let mut differing: FxHashSet<&[u8]> = FxHashSet::default();
@@ -196,16 +208,21 @@ fn differing_device_functions<'a>(group: &Group<'a>, taken: &[Source]) -> Result
             }
         }
     }
-    if differing.is_empty() {
-        return Ok(differing);
-    }
     // Under a register limit, the copy of an inline function with the fewest may be the only one that links.
-    for image in group.images().filter(|image| image.is(Format::Cubin)) {
-        if cubin::limits_registers(image.data()?).with_context(|| image.description())? {
-            return Ok(FxHashSet::default());
+    for member in group.members.iter().filter(|member| member.image.is(Format::Cubin)) {
+        let image = member.image;
+        if !differing.is_empty()
+            && cubin::limits_registers(image.data()?).with_context(|| image.description())?
+        {
+            let symbols = member.known_symbols()?;
+            let may_call_anything =
+                symbols.iter().any(|symbol| !symbol.is_definition() && symbol.is_function);
+            let named: FxHashSet<&[u8]> = symbols.iter().map(|symbol| symbol.name).collect();
+            differing.retain(|name| !may_call_anything && !named.contains(name));
         }
     }
-    for source in taken {
+    differing.extend(also_in_bitcode);
+    for source in taken.iter().filter(|_| !differing.is_empty()).collect::<Vec<&Source>>() {
         source.object.symbols()?.iter().for_each(|symbol| _ = differing.remove(symbol.name));
     }
     Ok(differing)

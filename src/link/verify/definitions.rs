@@ -9,11 +9,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::bytes::Bytes;
 use crate::format::demangle::demangle;
 use crate::format::elf::Elf;
-use crate::input::image::Producer;
+use crate::input::image::{self, DeviceImage, Producer};
+use crate::input::walk::{self, Scope};
 use crate::link::nvcc::{self, HostNames};
 use crate::link::selection::{Group, Selection, Source};
 use crate::origin::name_some;
-use crate::target::{OffloadKind, Target};
+use crate::target::{Consumer, OffloadKind, Target};
 
 /// Past this many objects, the warnings only name them.
 const MAX_DETAILED: usize = 10;
@@ -105,6 +106,7 @@ fn registered_by_hooks<'a>(
     let images = &source.offload.images;
     if images.iter().any(nvcc::is_from_nvcc) {
         names.extend(host_names.registered_by(source)?.into_iter().map(|name| (OffloadKind::Cuda, name)));
+        names.extend(kernels_with_stubs(source)?.into_iter().map(|name| (OffloadKind::Cuda, name)));
     }
     let Some(image) =
         images.iter().find(|image| image.producer == Producer::OldClang && source.offload.calls_runtime)
@@ -124,6 +126,52 @@ fn registered_by_hooks<'a>(
         .filter(|name| variables.contains(name) && (name.starts_with(b"_Z") || on_device.contains(name)));
     names.extend(registered.map(|name| (OffloadKind::Hip, name)));
     Ok(names)
+}
+
+/// The kernels that clang's old driver registers for CUDA. It names each one's stub after it.
+fn kernels_with_stubs<'a>(source: &Source<'a>) -> Result<Vec<&'a [u8]>> {
+    const STUB: &str = "__device_stub__";
+    let elf = Elf::parse(&source.object.part.data).with_context(|| source.origin().to_string())?;
+    if elf.section_named(".nvHRKE").is_some() {
+        return Ok(Vec::new());
+    }
+    let stubs = source
+        .object
+        .symbols()?
+        .iter()
+        .filter(|symbol| symbol.is_definition() && symbol.name.contains_str(STUB));
+    let kernels: FxHashSet<String> = stubs.map(|stub| demangle(stub.name).replacen(STUB, "", 1)).collect();
+    let mut names = elf.constant_strings().with_context(|| source.origin().to_string())?;
+    names.retain(|name| kernels.contains(&demangle(name)));
+    Ok(names)
+}
+
+/// Warnings for the outputs of `-r`, which register images of their own, if these lack one of the link's GPUs.
+pub fn check_partial_links(selection: &Selection) -> Result<Vec<String>> {
+    let mut warnings: Vec<String> = Vec::new();
+    for object in selection.host_objects.iter().map(|&id| &selection.inputs.objects[id]) {
+        if !object.offload.as_ref().is_ok_and(|offload| offload.has_renamed_table) {
+            continue;
+        }
+        let images = image::images_in(&walk::holders(&object.part, Scope::All)?)?;
+        let is_missing = |group: &&Group| {
+            let is_alike = |image: &&DeviceImage| {
+                image.target.processor() == group.target.processor() && group.kinds.contains(&image.kind)
+            };
+            let mut alike = images.iter().filter(is_alike).peekable();
+            alike.peek().is_some() && alike.all(|image| image.fit(&group.target, Consumer::Gpu).is_none())
+        };
+        let gpus: Vec<&Target> =
+            selection.groups.iter().filter(is_missing).map(|group| &group.target).collect();
+        if !gpus.is_empty() {
+            warnings.push(format!(
+                "no code for {} in {}, which is linked already",
+                name_some(gpus),
+                object.part.origin
+            ));
+        }
+    }
+    Ok(warnings)
 }
 
 /// Clang makes the device name of a static kernel or variable unique with a hash of the compiler's command

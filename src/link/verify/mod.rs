@@ -8,6 +8,6 @@ mod definitions;
 mod members;
 mod trace;
 
-pub use definitions::{ImageNames, check_definitions};
+pub use definitions::{ImageNames, check_definitions, check_partial_links};
 pub use members::{Expectation, Verdict, hooks_in_messages, may_lack_hooks, shows_device_code};
 pub use trace::ask_linker;
