@@ -43,6 +43,7 @@ impl Sandbox {
             .current_dir(self.folder.path())
             .env("FATLINK_BIN", Path::new(env!("CARGO_BIN_EXE_fatlink")).parent().unwrap())
             .env("FATLINK_CASE_FOLDER", self.folder.path())
+            .env_remove("FATLINK_KEEP")
             .stdin(Stdio::null())
             .output()
             .unwrap_or_else(|error| panic!("cannot run {program}: {error}"));
@@ -58,6 +59,15 @@ impl Sandbox {
     /// Runs `tests/suite/scripts/NAME`. Its files stay in the folder for the next script.
     pub fn script(&self, name: &str, arguments: &[&str]) -> Outcome {
         self.run(&format!("{ROOT}/tests/suite/scripts/{name}"), arguments)
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        if std::thread::panicking() && std::env::var_os("FATLINK_KEEP").is_some() {
+            self.folder.disable_cleanup(true);
+            println!("kept {}", self.folder.path().display());
+        }
     }
 }
 

@@ -10,3 +10,4 @@ mod library;
 mod limits;
 mod manual;
 mod prediction;
+mod split;

@@ -1,0 +1,105 @@
+//! Split device LTO against the unsplit link and the host, on seeded random programs.
+
+mod images;
+mod program;
+mod relinks;
+mod results;
+
+use std::ops::Range;
+
+use crate::harness::{Outcome, Sandbox};
+use program::{FILES, Program};
+
+const MAX: &str = "-Wl,--device-split=max,--print-shards";
+const OFF: &str = "-Wl,--device-split=off";
+
+/// `count` seeds, unless `FATLINK_TEST_SEEDS` gives another number. Tests start at different ones to see more programs.
+fn seeds(first: u64, count: u64) -> Range<u64> {
+    first..first + std::env::var("FATLINK_TEST_SEEDS").map_or(count, |count| count.parse().unwrap())
+}
+
+/// A generated program, compiled in one of the dialects of `scripts/split-build`.
+struct Build {
+    sandbox: Sandbox,
+    program: Program,
+    dialect: &'static str,
+    /// The objects and the archive, in the order of the link line.
+    inputs: Vec<String>,
+}
+
+impl Build {
+    fn new(dialect: &'static str, seed: u64) -> Build {
+        // Shown if the test fails.
+        println!("{dialect}, seed {seed}");
+        // LLVM 19's OpenMP optimizer crashes on an NVIDIA kernel that two modules define, split or not.
+        let program = Program::new(seed, if dialect == "openmp-nvidia" { 1 } else { 2 });
+        let objects = (0..program.archived).map(|file| format!("f{file}.o"));
+        let inputs = ["main.o".to_owned()].into_iter().chain(objects).chain(["lib.a".to_owned()]).collect();
+        let build = Build { sandbox: Sandbox::new(), program, dialect, inputs };
+        build.program.write(&build.sandbox);
+        build.sandbox.run("g++", &["-fPIC", "-c", "main.cpp"]).succeeds();
+        build.compile("spare.cpp", "-O2");
+        (0..FILES).for_each(|file| build.compile_file(file));
+        build.archive();
+        build
+    }
+
+    fn step(&self, step: &str, arguments: &[&str]) -> Outcome {
+        self.sandbox.script("split-build", &[&[self.dialect, step], arguments].concat()).exits(0)
+    }
+
+    fn compile(&self, source: &str, options: &str) {
+        self.step("compile", &options.split(' ').chain([source]).collect::<Vec<_>>()).succeeds();
+    }
+
+    fn compile_file(&self, file: usize) {
+        self.compile(&format!("f{file}.cpp"), self.program.options[file]);
+    }
+
+    /// `spare.o` comes last, so that no linker takes it for a symbol that an earlier member defines.
+    fn archive(&self) {
+        let members: Vec<String> = (self.program.archived..FILES).map(|file| format!("f{file}.o")).collect();
+        let members = members.iter().map(String::as_str);
+        let arguments: Vec<&str> = ["rcsD", "lib.a"].into_iter().chain(members).chain(["spare.o"]).collect();
+        self.sandbox.run("ar", &arguments).succeeds();
+    }
+
+    /// Returns the shards that the link reports.
+    fn link(&self, output: &str, options: &[&str]) -> Vec<Shard> {
+        let inputs: Vec<&str> = self.inputs.iter().map(String::as_str).collect();
+        let report = self.step("link", &[&inputs, options, &["-o", output]].concat()).stderr;
+        println!("{output} {options:?}\n{report}");
+        report.lines().filter_map(Shard::parse).collect()
+    }
+}
+
+/// A line of `--print-shards`.
+#[derive(Debug)]
+struct Shard {
+    gpu: String,
+    name: String,
+    hit: bool,
+    /// The numbers of its generated kernels.
+    kernels: Vec<usize>,
+}
+
+impl Shard {
+    fn parse(line: &str) -> Option<Shard> {
+        let (gpu, rest) = line.split_once(" shard ")?;
+        let (name, rest) = rest.split_once(": ")?;
+        let (facts, kernels) = rest.rsplit_once(": ").unwrap_or((rest, ""));
+        Some(Shard {
+            gpu: gpu.to_owned(),
+            name: name.to_owned(),
+            hit: facts.split(", ").any(|fact| fact == "hit"),
+            kernels: kernels.split(", ").filter_map(program::kernel_number).collect(),
+        })
+    }
+}
+
+/// A link that stays whole passes every other check, so most must not.
+#[track_caller]
+fn assert_mostly_split(shard_counts: &[usize]) {
+    let split = shard_counts.iter().filter(|&&count| count >= 3).count();
+    assert!(2 * split > shard_counts.len(), "too few shards: {shard_counts:?}");
+}
