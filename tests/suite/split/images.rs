@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use goblin::elf::sym::{STB_LOCAL, STT_FUNC, STT_SECTION};
 use goblin::elf::{Elf, Sym};
 
-use super::program::kernel_number;
+use super::program::{Needs, kernel_number};
 use super::{Build, MAX, OFF, Shard, assert_mostly_split, seeds};
 
 /// The symbols of an image or of a shard's object.
@@ -51,11 +51,11 @@ fn is_variable(symbol: &str, variable: &str) -> bool {
     symbol.contains(variable) && !symbol.ends_with("ref")
 }
 
-/// A kernel's registers, stack and shared memory. A stack that the runtime sizes is `u64::MAX`.
-type Descriptor = [u64; 3];
+/// Each kernel's registers, stack and shared memory. A stack that the runtime sizes is `u64::MAX`.
+type Kernels = BTreeMap<String, [u64; 3]>;
 
 /// Extracts `PROGRAM.image`, and returns its kernels.
-fn descriptors(build: &Build, program: &str) -> BTreeMap<String, Descriptor> {
+fn descriptors(build: &Build, program: &str) -> Kernels {
     let listing = build.sandbox.script("split-image", &[build.dialect, program]).exits(0).stdout;
     let mut kernels = BTreeMap::new();
     for line in listing.lines() {
@@ -75,17 +75,23 @@ fn is_amd(build: &Build) -> bool {
 }
 
 /// The generator knows what each kernel can call. The whole link is held to the same, which checks the generator.
-fn check_descriptors(build: &Build, program: &str, kernels: &BTreeMap<String, Descriptor>) {
+fn check_descriptors(build: &Build, whole: &Kernels, split: &Kernels) {
     let mut seen = BTreeSet::new();
-    for (name, &[registers, stack, shared]) in kernels {
+    for name in whole.keys() {
         let Some(number) = kernel_number(name) else { continue };
         seen.insert(number);
-        let needs = build.program.kernels[number].needs;
+        let Needs { registers, stack, shared } = build.program.kernels[number].needs;
         // PTX has no way to occupy a register.
-        let covered = (registers >= needs.registers || !is_amd(build)) && stack >= needs.stack;
-        assert!(covered && shared >= needs.shared, "{program}: {name} has {:?} for {needs:?}", kernels[name]);
+        let needs = [if is_amd(build) { registers } else { 0 }, stack, shared];
+        let (whole, split) = (whole[name], split[name]);
+        for index in 0..needs.len() {
+            let facts = format!("{name} needs {needs:?}, and has {whole:?} whole and {split:?} split");
+            assert!(split[index] >= needs[index].min(whole[index]), "{facts}");
+            // With LLVM 19's OpenMP, even a whole link can leave out what is called through a pointer.
+            assert!(whole[index] >= needs[index] || build.dialect.starts_with("openmp"), "{facts}");
+        }
     }
-    assert_eq!(seen.len(), build.program.kernels.len(), "{program}: {kernels:?}");
+    assert_eq!(seen.len(), build.program.kernels.len(), "{whole:?}");
 }
 
 /// A copy that is only written vanishes, and one that is only read is folded, so counting in the image is not
@@ -127,8 +133,7 @@ fn check(dialect: &'static str, first_seed: u64, count: u64) {
 
         let (expected, kernels) = (descriptors(&build, "whole"), descriptors(&build, "split"));
         assert_eq!(Vec::from_iter(kernels.keys()), Vec::from_iter(expected.keys()));
-        check_descriptors(&build, "whole", &expected);
-        check_descriptors(&build, "split", &kernels);
+        check_descriptors(&build, &expected, &kernels);
 
         if is_amd(&build) {
             let listed = build.sandbox.script("split-comgr", &["split.image"]).exits(0).stdout;

@@ -10,8 +10,8 @@ use fastrand::Rng;
 use crate::harness::Sandbox;
 
 pub const FILES: usize = 5;
-const KERNELS: usize = 10;
-const FEATURES: usize = 7;
+const KERNELS: usize = 12;
+const FEATURES: usize = 8;
 
 /// What a kernel's descriptor must allow for. Sizes are in bytes.
 #[derive(Clone, Copy, Debug, Default)]
@@ -91,6 +91,11 @@ fn catalogue() -> Vec<Feature> {
             &["(cell@<word>() = x, 1)", "cell@<word>()"],
         ),
         feature("static DEVICE word each@ = SALT;", &[], &["(each@ += x)", "each@++", "each@", "each@--"]),
+        feature(
+            "DEVICE inline word once@(word x) { static word guarded@ = ON_CPU(x, 3); return guarded@; }",
+            &[],
+            &["once@(x)"; 2],
+        ),
         // Constants whose addresses matter.
         feature(
             "extern DEVICE const word table@[2]; DEVICE inline const word *where@() { return table@; }",
@@ -140,7 +145,23 @@ fn catalogue() -> Vec<Feature> {
                DEVICE word make@(void *place) { new (place) Derived@; return 1; }"],
             &["make@(box + @)", "(box[@] ? ((Base@ *)(box + @))->apply(x) : 0)"],
         ),
+        feature(
+            "extern DEVICE word (*const steps@[2])(word); DEVICE word odd@(word);",
+            &[
+                "static DEVICE word even@(word x) { return x - SALT; }
+                 DEVICE word (*const steps@[2])(word) = {even@, odd@};",
+                "DEVICE word odd@(word x) { return x ^ SALT; }",
+            ],
+            &["steps@[x & 1](x)", "(box[@] = (word)odd@, 1)", "(box[@] == (word)steps@[x & 1])"],
+        ),
         // Which definition wins.
+        feature("static DEVICE NOINLINE word local@(word x) { return x * SALT; }", &[], &["local@(x)"; 3]),
+        feature(
+            "extern \"C\" DEVICE word real@(word), other@(word);",
+            &["extern \"C\" DEVICE word real@(word x) { static word calls = SALT; return calls += x; }
+               ALIAS(other@, real@)"],
+            &["real@(x)", "other@(x)"],
+        ),
         feature(
             "DEVICE word choice@(word);",
             &[
@@ -178,6 +199,15 @@ fn catalogue() -> Vec<Feature> {
                DEVICE word set@(word x) { state@_ ^= x; return 1; }
                DEVICE word get@() { return state@_; }"],
             &SET_AND_GET[..2],
+        ),
+        // Data that only the bounds of its section lead to.
+        feature(
+            "DEVICE word total@();",
+            &[
+                "IN_SECTION(list@, SALT) DEVICE word total@() { SUM_OF_SECTION(list@) }",
+                "IN_SECTION(list@, SALT)",
+            ],
+            &["total@()"; 2],
         ),
         // Code that can be copied.
         heavy("DEVICE word work@(word);", &["DEVICE NOINLINE word work@(word x) HEAVY"], &["work@(x)"; 2]),
