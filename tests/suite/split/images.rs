@@ -31,7 +31,7 @@ impl Object {
         self.defined().any(|(name, _)| name == wanted)
     }
 
-    /// How many places hold the variable. OpenMP adds a constant with a longer name that points at a static one.
+    /// How many places hold the variable.
     fn copies(&self, variable: &str) -> usize {
         let copies = self.defined().filter(|(name, _)| is_variable(name, variable));
         copies.map(|(_, symbol)| (symbol.st_shndx, symbol.st_value)).collect::<BTreeSet<_>>().len()
@@ -47,8 +47,9 @@ impl Object {
     }
 }
 
+/// Constants that point at a variable have longer names: OpenMP's end in `ref`, and the generator's in `path`.
 fn is_variable(symbol: &str, variable: &str) -> bool {
-    symbol.contains(variable) && !symbol.ends_with("ref")
+    symbol.contains(variable) && !symbol.ends_with("ref") && !symbol.ends_with("path")
 }
 
 /// Each kernel's registers, stack and shared memory. A stack that the runtime sizes is `u64::MAX`.
@@ -95,12 +96,13 @@ fn check_descriptors(build: &Build, whole: &Kernels, split: &Kernels) {
 }
 
 /// A copy that is only written vanishes, and one that is only read is folded, so counting in the image is not
-/// enough: each shard that uses a variable must still name it.
+/// enough: each shard that uses a variable must still name it, or the constant through which it reaches it.
 fn check_variables(build: &Build, whole: &Object, split: &Object, shards: &[(Shard, Object)]) {
     for (shard, object) in shards {
         for variable in shard.kernels.iter().flat_map(|&kernel| &build.program.kernels[kernel].variables) {
             assert_eq!((whole.copies(variable), split.copies(variable)), (1, 1), "copies of {variable}");
-            let named = object.symbols.iter().any(|(name, _)| is_variable(name, variable));
+            let path = format!("{variable}path");
+            let named = object.symbols.iter().any(|(name, _)| is_variable(name, variable) || *name == path);
             assert!(named, "{shard:?} has lost {variable}");
         }
     }

@@ -38,7 +38,6 @@ impl Build {
         let build = Build { sandbox: Sandbox::new(), program, dialect, inputs };
         build.program.write(&build.sandbox);
         build.sandbox.run("g++", &["-fPIC", "-c", "main.cpp"]).succeeds();
-        build.compile("spare.cpp", "-O2");
         (0..FILES).for_each(|file| build.compile_file(file));
         build.archive();
         build
@@ -56,11 +55,10 @@ impl Build {
         self.compile(&format!("f{file}.cpp"), self.program.options[file]);
     }
 
-    /// `spare.o` comes last, so that no linker takes it for a symbol that an earlier member defines.
     fn archive(&self) {
         let members: Vec<String> = (self.program.archived..FILES).map(|file| format!("f{file}.o")).collect();
         let members = members.iter().map(String::as_str);
-        let arguments: Vec<&str> = ["rcsD", "lib.a"].into_iter().chain(members).chain(["spare.o"]).collect();
+        let arguments: Vec<&str> = ["rcsD", "lib.a"].into_iter().chain(members).collect();
         self.sandbox.run("ar", &arguments).succeeds();
     }
 

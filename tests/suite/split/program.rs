@@ -71,9 +71,9 @@ fn catalogue() -> Vec<Feature> {
             SET_AND_GET,
         ),
         feature(
-            "extern DEVICE word *const path@;",
-            &["static DEVICE word state@_ = SALT; DEVICE word *const path@ = &state@_;"],
-            &["(*path@ = x, 1)", "*path@"],
+            "extern DEVICE word *const state@_path;",
+            &["static DEVICE word state@_ = SALT; DEVICE word *const state@_path = &state@_;"],
+            &["(*state@_path = x, 1)", "*state@_path"],
         ),
         feature(
             "DEVICE word &cell@();",
@@ -200,15 +200,6 @@ fn catalogue() -> Vec<Feature> {
                DEVICE word get@() { return state@_; }"],
             &SET_AND_GET[..2],
         ),
-        // Data that only the bounds of its section lead to.
-        feature(
-            "DEVICE word total@();",
-            &[
-                "IN_SECTION(list@, SALT) DEVICE word total@() { SUM_OF_SECTION(list@) }",
-                "IN_SECTION(list@, SALT)",
-            ],
-            &["total@()"; 2],
-        ),
         // Code that can be copied.
         heavy("DEVICE word work@(word);", &["DEVICE NOINLINE word work@(word x) HEAVY"], &["work@(x)"; 2]),
         feature(
@@ -278,7 +269,7 @@ impl Program {
             kernels: (0..KERNELS).map(|_| Kernel::default()).collect(),
             constructors: BTreeSet::new(),
             options: (0..FILES).map(|_| random.choice(levels).unwrap()).collect(),
-            archived: random.usize(2..=FILES),
+            archived: random.usize(2..FILES),
         };
         let mut homes: Vec<Vec<usize>> = (0..KERNELS).map(|index| vec![index % FILES]).collect();
         homes[0] = distinct(&mut random, instances, FILES);

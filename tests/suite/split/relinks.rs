@@ -63,6 +63,7 @@ fn check(dialect: &'static str, first_seed: u64) {
 
         // No file changes here, but other definitions win, and constructors run in another order.
         build.inputs[1..=build.program.archived].reverse();
+        build.compile("spare.cpp", "-O2");
         build.inputs.insert(1, "spare.o".to_owned());
         relink(&build, &mut random);
     }
