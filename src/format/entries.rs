@@ -1,6 +1,7 @@
 //! Offload entries: the records, one per kernel or variable, that clang leaves in host objects
 //! and that the linker gathers into a table for the runtime.
 
+use std::collections::BTreeMap;
 use std::mem::offset_of;
 use std::ops::Range;
 
@@ -246,6 +247,70 @@ pub fn tables_of(elf: &Elf) -> Result<Vec<(Table, u64)>> {
         }
     }
     Ok(tables)
+}
+
+/// The tables that an offload linker's `-r` has renamed to `SECTION_<hash>`, as the entries of each. The
+/// constructor that the same link added registers them.
+pub fn read_renamed<'a>(elf: &Elf<'a>) -> Result<Vec<Vec<Entry<'a>>>> {
+    let mut tables: BTreeMap<&[u8], (Table, Vec<TablePart>)> = BTreeMap::new();
+    let (mut name_of, mut contents_of) = (elf.name_reader(), elf.reader());
+    for (index, section) in elf.sections.iter().enumerate().filter(|(_, section)| section.is_allocated()) {
+        let has_prefix = |known: &str| elf.name_starts_with(section, known.as_bytes());
+        let is_long = || Ok(starts_with_long_entry(elf.contents(section)?));
+        let Some(table) = Table::identify(has_prefix, is_long)? else { continue };
+        let name = name_of(section)?;
+        if let [b'_', hash @ ..] = &name[table.section.len()..]
+            && hash.iter().all(u8::is_ascii_hexdigit)
+        {
+            let part = TablePart { index, section, contents: contents_of(section)? };
+            tables.entry(name).or_insert((table, Vec::new())).1.push(part);
+        }
+    }
+    let read = if elf.is_relocatable() { read_renamed_in_object } else { read_linked };
+    let mut total = Budget::for_text(elf.data(), "the names of entries");
+    let mut found = Vec::new();
+    for (table, parts) in tables.into_values() {
+        let entries = read(elf, &table, &parts, Budget::for_text(elf.data(), "the names of entries"))?;
+        entries.iter().try_for_each(|entry| total.spend(entry.name).map(drop))?;
+        found.push(entries);
+    }
+    Ok(found)
+}
+
+/// Like [`read_relocatable`], for sections whose names only start with the table's.
+fn read_renamed_in_object<'a>(
+    elf: &Elf<'a>,
+    table: &Table,
+    parts: &[TablePart],
+    mut budget: Budget,
+) -> Result<Vec<Entry<'a>>> {
+    let symbols = elf.symbol_table()?;
+    let mut relocations = BTreeMap::new();
+    elf.for_each_relocation(
+        |section| elf.name_starts_with(section, table.section.as_bytes()),
+        |section, relocation| {
+            relocations.insert((section, relocation.offset), relocation);
+            Ok(())
+        },
+    )?;
+    let mut entries: Vec<Entry> = Vec::new();
+    for part in parts {
+        for row in rows(part.contents, table) {
+            let row = row?;
+            let offset = row.offset_of(row.layout.name);
+            let Some(relocation) = relocations.get(&(part.index, offset)) else { continue };
+            let target = symbols.get(relocation.symbol).and_then(|symbol| match symbol.place {
+                Place::Section(index) => Some((elf.sections.get(index)?, symbol.value)),
+                _ => None,
+            });
+            let (strings, value) = target
+                .with_context(|| format!("the name pointer at offset {offset} leads outside the file"))?;
+            let start = value.wrapping_add_signed(relocation.addend.unwrap_or(row.name as i64));
+            let name = budget.spend(Fields(elf.contents(strings)?).string(start, "entry name")?)?;
+            entries.push(row.into_entry(name, None));
+        }
+    }
+    Ok(entries)
 }
 
 /// Whether `section` is a table that a device link under `-r` has renamed, and that `--gc-sections` may drop. gold

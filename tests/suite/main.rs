@@ -10,4 +10,5 @@ mod library;
 mod limits;
 mod manual;
 mod prediction;
+mod programs;
 mod split;
