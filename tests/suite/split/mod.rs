@@ -79,6 +79,8 @@ struct Shard {
     hit: bool,
     /// The numbers of its generated kernels.
     kernels: Vec<usize>,
+    /// Whether it has too many kernels for the report to name them all.
+    has_more: bool,
 }
 
 impl Shard {
@@ -91,6 +93,7 @@ impl Shard {
             name: name.to_owned(),
             hit: facts.split(", ").any(|fact| fact == "hit"),
             kernels: kernels.split(", ").filter_map(program::kernel_number).collect(),
+            has_more: kernels.ends_with(" more"),
         })
     }
 }

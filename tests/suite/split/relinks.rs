@@ -35,7 +35,7 @@ fn edit(build: &Build, random: &mut Rng) -> usize {
     let reaches = |&kernel: &usize| build.program.kernels[kernel].files.contains(&file);
     let apart: Vec<&Shard> = shards
         .iter()
-        .filter(|shard| !shard.kernels.is_empty() && !shard.kernels.iter().any(reaches))
+        .filter(|shard| !shard.kernels.is_empty() && !shard.has_more && !shard.kernels.iter().any(reaches))
         .collect();
     // One shard has all the constructors, whichever kernels it has.
     let allowed = usize::from(build.program.constructors.contains(&file));
