@@ -111,7 +111,9 @@ fn check_variables(build: &Build, whole: &Object, split: &Object, shards: &[(Sha
 fn check_shards_stand_alone(shards: &[(Shard, Object)]) {
     let mut owners = BTreeMap::new();
     for (shard, object) in shards {
-        for (name, symbol) in object.defined().filter(|(_, symbol)| symbol.st_bind() != STB_LOCAL) {
+        // ptxas puts a weak copy of its own routines into each cubin that needs them.
+        let ours = object.defined().filter(|(name, _)| !name.starts_with("__cuda_sm"));
+        for (name, symbol) in ours.filter(|(_, symbol)| symbol.st_bind() != STB_LOCAL) {
             let earlier = owners.insert(name, (shard, symbol.st_type()));
             assert!(earlier.is_none(), "{name} is in {shard:?} and {earlier:?}");
         }
