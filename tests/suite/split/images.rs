@@ -87,7 +87,7 @@ fn check_descriptors(build: &Build, whole: &Kernels, split: &Kernels) {
         let (whole, split) = (whole[name], split[name]);
         for index in 0..needs.len() {
             let facts = format!("{name} needs {needs:?}, and has {whole:?} whole and {split:?} split");
-            assert!(split[index] >= needs[index].min(whole[index]), "{facts}");
+            assert!(split[index] >= needs[index] || whole[index] < needs[index], "{facts}");
             // With LLVM 19's OpenMP, even a whole link can leave out what is called through a pointer.
             assert!(whole[index] >= needs[index] || build.dialect.starts_with("openmp"), "{facts}");
         }

@@ -31,8 +31,7 @@ impl Build {
     fn new(dialect: &'static str, seed: u64) -> Build {
         // Shown if the test fails.
         println!("{dialect}, seed {seed}");
-        // LLVM 19's OpenMP optimizer crashes on an NVIDIA kernel that two modules define, split or not.
-        let program = Program::new(seed, if dialect == "openmp-nvidia" { 1 } else { 2 });
+        let program = Program::new(seed, dialect);
         let objects = (0..program.archived).map(|file| format!("f{file}.o"));
         let inputs = ["main.o".to_owned()].into_iter().chain(objects).chain(["lib.a".to_owned()]).collect();
         let build = Build { sandbox: Sandbox::new(), program, dialect, inputs };

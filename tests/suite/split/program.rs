@@ -248,17 +248,19 @@ fn on_device(code: &str) -> String {
 /// The body of a function of `x` that has these needs.
 fn heavy_body(Needs { registers, stack, shared }: Needs) -> String {
     let (last, stack, shared) = (registers - 1, stack / 8, shared / 8);
+    let scratch = match shared {
+        0 => String::new(),
+        _ => format!("SCRATCH(scratch@, {shared}); scratch@[x % {shared}] = x; x += scratch@[x % {shared}];"),
+    };
     format!(
-        "{{ SCRATCH(scratch@, {shared}); volatile word frame[{stack}]; OCCUPY(v{last});
-            frame[x % {stack}] = x; scratch@[x % {shared}] = SALT;
-            return frame[x % {stack}] + scratch@[x % {shared}]; }}"
+        "{{ {scratch} volatile word frame[{stack}]; OCCUPY(v{last});
+            frame[x % {stack}] = x + SALT; return frame[x % {stack}]; }}"
     )
 }
 
 impl Program {
     /// Consecutive seeds go through the whole catalogue, so that a few of them leave no feature out.
-    /// The first kernel is a template, and `instances` files instantiate it.
-    pub fn new(seed: u64, instances: usize) -> Program {
+    pub fn new(seed: u64, dialect: &str) -> Program {
         let mut random = Rng::with_seed(seed);
         let levels = ["-O0", "-O0 -g", "-O2", "-O2", "-O2 -g"];
         let mut program = Program {
@@ -272,25 +274,38 @@ impl Program {
             archived: random.usize(2..FILES),
         };
         let mut homes: Vec<Vec<usize>> = (0..KERNELS).map(|index| vec![index % FILES]).collect();
-        homes[0] = distinct(&mut random, instances, FILES);
+        // The first kernel is a template that two files instantiate. For NVIDIA that crashes the OpenMP
+        // optimizer of LLVM 19, split or not.
+        homes[0] = distinct(&mut random, if dialect == "openmp-nvidia" { 1 } else { 2 }, FILES);
 
         let catalogue = catalogue();
         let round = catalogue.len().div_ceil(FEATURES);
         let order = distinct(&mut Rng::with_seed(seed / round as u64), catalogue.len(), catalogue.len());
         let dealt = order.iter().cycle().skip(seed as usize % round * FEATURES).take(FEATURES);
         for (index, &kind) in dealt.enumerate() {
-            program.add_feature(&mut random, &catalogue[kind], index + 1, &homes);
+            program.add_feature(&mut random, &catalogue[kind], index + 1, &homes, dialect);
         }
         program.add_kernels(&mut random, &homes);
         program
     }
 
-    fn add_feature(&mut self, random: &mut Rng, feature: &Feature, number: usize, homes: &[Vec<usize>]) {
-        let needs = Needs {
+    fn add_feature(
+        &mut self,
+        random: &mut Rng,
+        feature: &Feature,
+        number: usize,
+        homes: &[Vec<usize>],
+        dialect: &str,
+    ) {
+        let mut needs = Needs {
             registers: random.u64(70..120),
             stack: 8 * random.u64(200..400),
             shared: 8 * random.u64(400..800),
         };
+        // With LLVM 19, LDS behind a function pointer keeps the link whole.
+        if matches!(dialect, "hip-19" | "openmp-amd") && !feature.header.contains("work@") {
+            needs.shared = 0;
+        }
         let expand = |text: &str| text.replace("HEAVY", &heavy_body(needs)).replace('@', &number.to_string());
         self.header += &on_device(&expand(feature.header));
         self.spare += &on_device(&expand(feature.spare));

@@ -8,9 +8,12 @@ use super::{Build, MAX, Shard, assert_mostly_split, seeds};
 /// Links through the cache, and checks the bytes against a link with no cache and another number of jobs.
 fn relink(build: &Build, random: &mut Rng) -> Vec<Shard> {
     let cache = format!("-Wl,--device-cache={}", build.sandbox.path("store").display());
-    let shards = build.link("app", &[MAX, &cache, &format!("-Wl,--wrapper-jobs={}", random.usize(2..9))]);
+    let jobs = format!("-Wl,--wrapper-jobs={}", random.usize(2..9));
+    // A CPU device is cached only if lld links it.
+    let lld = "-Wl,--device-compiler=x86_64-pc-linux-gnu=-fuse-ld=lld";
+    let shards = build.link("app", &[MAX, lld, &cache, &jobs]);
     let cached = build.sandbox.read("app");
-    build.link("app", &[MAX, "-Wl,--wrapper-jobs=1"]);
+    build.link("app", &[MAX, lld, "-Wl,--wrapper-jobs=1"]);
     assert!(cached == build.sandbox.read("app"), "the cached link differs from a cold one");
     shards
 }
