@@ -9,8 +9,8 @@ use super::{Build, MAX, Shard, assert_mostly_split, seeds};
 fn relink(build: &Build, random: &mut Rng) -> Vec<Shard> {
     let cache = format!("-Wl,--device-cache={}", build.sandbox.path("store").display());
     let jobs = format!("-Wl,--wrapper-jobs={}", random.usize(2..9));
-    // A CPU device is cached only if lld links it.
-    let lld = "-Wl,--device-compiler=x86_64-pc-linux-gnu=-fuse-ld=lld";
+    // The shards of a CPU device are cached only if lld links them.
+    let lld = "-fuse-ld=lld";
     let shards = build.link("app", &[MAX, lld, &cache, &jobs]);
     let cached = build.sandbox.read("app");
     build.link("app", &[MAX, lld, "-Wl,--wrapper-jobs=1"]);
