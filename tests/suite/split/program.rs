@@ -56,7 +56,8 @@ fn catalogue() -> Vec<Feature> {
             &["DEVICE word state@_ = SALT;"],
             &["(state@_ = x, 1)", "state@_"],
         ),
-        feature("inline DEVICE word state@_ = SALT;", &[], READ_AND_WRITE),
+        // OpenMP defines this in every file and the host only where it is used, so it has no salt.
+        feature("inline DEVICE word state@_ = 9;", &[], READ_AND_WRITE),
         feature(
             "extern DEVICE word state@_;",
             &["WEAK DEVICE word state@_ = SALT;", "DEVICE word state@_ = SALT;"],
