@@ -11,3 +11,4 @@ mod limits;
 mod manual;
 mod prediction;
 mod programs;
+mod split;
