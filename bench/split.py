@@ -71,7 +71,7 @@ def run_fatlink(link: Program, output: str, *options: str) -> Run:
     elapsed = seconds(command(link, ["fatlink-ld", "--wrapper-time-trace=out/trace", *options], output))
     shards: dict[str, float] = {}
     for span in json.loads(Path("out/trace").read_text())["traceEvents"]:
-        if match := re.fullmatch(r"[^:]+: (\S+ shard .+)", span["name"]):
+        if match := re.fullmatch(r"(?:clang[^:]*|ptxas): (\S+ shard .+)", span["name"]):
             shards[match[1]] = shards.get(match[1], 0) + span["dur"] / 1e6
     return Run(elapsed, Path(output), shards)
 
