@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::clang::ClangLink;
 use super::common::{DeviceLink, LinkedImage, Role, check_not_truncated, given, list_definitions};
+use super::shard_report::ShardReport;
 use super::{nvlink_args, split};
 use crate::bytes::{Bytes, Rope};
 use crate::format::bitcode::{self, Bitcode};
@@ -102,6 +103,8 @@ impl Linker {
             }
             None => add_clang(&mut link, builder, None)?,
             Some(path) => {
+                let reason = "its PTX is to be kept, as one module".to_owned();
+                link.report = Some(ShardReport::Whole { target: link.target().to_string(), reason });
                 add_clang(&mut link, builder, Some(path))?;
                 let cubin = link.file(builder, Some(b"lto"), "cubin");
                 link.job.commands.push(ptxas(&link, builder, path, &cubin)?);

@@ -103,6 +103,12 @@ pub fn gather<'a>(link: &DeviceLink<'a>, builder: &mut PlanBuilder<'a>, mode: Sp
             inputs.files.push(file(&member.source.object.part, member.image.data()?, false));
             inputs.registered.extend(member.source.object.entry_names()?);
         } else {
+            // For a call out of its module, LLVM gives a kernel the most registers that the module uses anywhere.
+            ensure!(
+                link.target().family() != Some(Family::Amd),
+                "{} is machine code",
+                member.source.origin()
+            );
             inputs.machine_symbols.extend(member.image.symbols()?);
         }
     }

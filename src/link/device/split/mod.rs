@@ -10,6 +10,7 @@ mod edits;
 mod inputs;
 mod program;
 mod ties;
+mod unknown;
 
 use std::path::PathBuf;
 
@@ -106,6 +107,7 @@ fn divide<'a>(link: &DeviceLink<'a>, builder: &mut PlanBuilder<'a>) -> Result<Di
     let (shards, weak_names) = {
         let modules = Modules::read(&inputs.files)?;
         let program = Program::new(&inputs, &modules, link.target())?;
+        unknown::refuse(&program)?;
         // LLVM 19 overlooks such LDS unless the call is near the kernel, and a split changes what is inlined.
         if link.target().family() == Some(Family::Amd)
             && let Some(variable) = ties::per_block_memory_behind_pointer(&program)

@@ -18,6 +18,9 @@ pub type Node = usize;
 /// LDS on AMD GPUs, and shared memory on NVIDIA's.
 const PER_BLOCK_MEMORY: u64 = 3;
 
+/// On NVIDIA's GPUs all of an image's variables in this space must fit into 64 KB.
+const CONSTANT_MEMORY: u64 = 4;
+
 /// OpenMP's optimizer inlines much of the runtime into each kernel, which takes as long as this many
 /// instructions would.
 const OPENMP_KERNEL: u64 = 1500;
@@ -79,13 +82,15 @@ pub struct Program<'a> {
     pub nodes: Vec<Definition<'a>>,
     /// The definition that each global resolves to, if it is in bitcode.
     pub winners: Vec<Option<Node>>,
+    /// The winning definition of each name that modules can link to.
+    pub by_name: FxHashMap<&'a [u8], Node>,
     /// The definitions of each name that has several.
     pub rivals: FxHashMap<Node, Vec<Node>>,
     /// The definitions that machine code refers to.
     pub needed_by_join: FxHashSet<Node>,
     /// The file with OpenMP's device runtime.
     pub runtime: Option<usize>,
-    is_gpu: bool,
+    pub family: Option<Family>,
     first_nodes: Vec<Node>,
 }
 
@@ -96,10 +101,11 @@ impl<'a> Program<'a> {
             modules: &modules.0,
             nodes: Vec::new(),
             winners: Vec::new(),
+            by_name: FxHashMap::default(),
             rivals: FxHashMap::default(),
             needed_by_join: FxHashSet::default(),
             runtime: None,
-            is_gpu: target.family() != Some(Family::Cpu),
+            family: target.family(),
             first_nodes: vec![0],
         };
         for (file, module) in modules.0.iter().enumerate() {
@@ -119,8 +125,8 @@ impl<'a> Program<'a> {
             program.first_nodes.push(program.nodes.len());
         }
         let by_name = program.resolve(inputs)?;
-        program.refuse_unknown(target, &by_name)?;
         program.connect(&by_name);
+        program.by_name = by_name;
         program.classify(inputs)?;
         if target.family() == Some(Family::Nvidia) {
             program.tie_mismatched_variables();
@@ -143,7 +149,8 @@ impl<'a> Program<'a> {
 
     pub fn is_per_block(&self, node: Node) -> bool {
         let kind = self.nodes[node].global.kind;
-        self.is_gpu && matches!(kind, GlobalKind::Variable { address_space: PER_BLOCK_MEMORY, .. })
+        self.family != Some(Family::Cpu)
+            && matches!(kind, GlobalKind::Variable { address_space: PER_BLOCK_MEMORY, .. })
     }
 
     /// The weak symbols that only one shard may define.
@@ -209,57 +216,6 @@ impl<'a> Program<'a> {
         Ok(by_name)
     }
 
-    fn refuse_unknown(&self, target: &Target, by_name: &FxHashMap<&[u8], Node>) -> Result<()> {
-        for (node, Definition { global, body, file, .. }) in self.nodes.iter().enumerate() {
-            let is_undefined = self.winners[node].is_none();
-            let is_alias_of_function = || matches!(body.uses[..], [(used, _)] if self.modules[*file].globals[used as usize].is_function());
-            let problem = match global.kind {
-                GlobalKind::IndirectFunction => "is an indirect function",
-                GlobalKind::Alias if !is_alias_of_function() => {
-                    "is an alias of something other than a function"
-                }
-                _ if is_undefined
-                    && (global.name.starts_with(b"__start_") || global.name.starts_with(b"__stop_")) =>
-                {
-                    "is the bound of a section"
-                }
-                _ if is_undefined && target.family() == Some(Family::Amd) && global.name == b"printf" => {
-                    "numbers its formats for each module"
-                }
-                _ if global.name == b"__printf_alloc" => {
-                    "is for buffered printf, which lists its formats for each module"
-                }
-                _ => continue,
-            };
-            bail!("{} in {} {problem}", self.name(node), self.files[*file].part.origin);
-        }
-        // Assembly can name only what survives LTO: an exported symbol, or one that is marked as used.
-        for (file, module) in
-            self.modules.iter().enumerate().filter(|(_, module)| !module.assembly.is_empty())
-        {
-            let lists = self.nodes_of(file).filter(|&node| is_used_list(self.nodes[node].global));
-            let used: FxHashSet<&[u8]> = lists
-                .flat_map(|node| &self.nodes[node].body.uses)
-                .map(|&(index, _)| module.globals[index as usize].name)
-                .collect();
-            let words = module.assembly.iter().flat_map(|text| {
-                text.fields_with(|character| !character.is_alphanumeric() && !"_.$%".contains(character))
-            });
-            for word in words {
-                let is_exported = by_name
-                    .get(word)
-                    .is_some_and(|&node| self.nodes[node].global.visibility != Visibility::Hidden);
-                ensure!(
-                    !is_exported && !used.contains(word),
-                    "inline assembly in {} names {}",
-                    self.files[file].part.origin,
-                    demangle(word)
-                );
-            }
-        }
-        Ok(())
-    }
-
     fn connect(&mut self, by_name: &FxHashMap<&[u8], Node>) {
         for node in 0..self.nodes.len() {
             let Definition { file, global, body, .. } = self.nodes[node];
@@ -312,7 +268,7 @@ impl<'a> Program<'a> {
             let is_linked =
                 !matches!(linkage, Linkage::Local | Linkage::AvailableExternally | Linkage::Appending);
             let is_exported = is_linked && visibility != Visibility::Hidden;
-            let GlobalKind::Variable { is_constant, .. } = kind else {
+            let GlobalKind::Variable { is_constant, address_space } = kind else {
                 definition.is_kernel =
                     kind == GlobalKind::Function { is_kernel: true } || (is_registered && is_linked);
                 let is_discardable = matches!(linkage, Linkage::LinkOnce { .. }) && !definition.is_kernel;
@@ -322,7 +278,10 @@ impl<'a> Program<'a> {
                 }
                 continue;
             };
-            let is_copyable = is_constant && (has_unnamed_address || !escapes.contains(&node));
+            let is_scarce = self.family == Some(Family::Nvidia)
+                && address_space == CONSTANT_MEMORY
+                && definition.body.scalar.is_none();
+            let is_copyable = is_constant && !is_scarce && (has_unnamed_address || !escapes.contains(&node));
             // An exported constant that nothing can look up need not be in the image for its own sake.
             let is_discardable = matches!(linkage, Linkage::LinkOnce { .. }) && is_constant && !is_registered;
             definition.is_root =
@@ -434,7 +393,7 @@ impl<'a> Program<'a> {
     }
 }
 
-fn is_used_list(global: &Global) -> bool {
+pub fn is_used_list(global: &Global) -> bool {
     matches!(global.name, b"llvm.used" | b"llvm.compiler.used")
 }
 

@@ -96,10 +96,16 @@ fn addresses_taken<'a>(program: &'a Program, node: Node) -> impl Iterator<Item =
         program.nodes[node].uses.iter().filter(|&&(used, how)| how != Use::Call && program.is_code(used));
     // OpenMP's runtime calls its own functions and the compiler's helpers only within the kernel that passed them.
     let stays_in_kernel = move |function: Node| {
-        const HELPERS: [&str; 5] = ["omp_outlined", "_omp_reduction", ".omp.", ".omp_", "omp_par"];
         let (user, function) = (&program.nodes[node], &program.nodes[function]);
+        let name = function.global.name;
+        let globals = &program.modules[user.file].globals;
+        let calls_runtime =
+            || user.body.uses.iter().any(|&(used, _)| globals[used as usize].name.starts_with(b"__kmpc_"));
+        // A user's own function cannot have a dot in its name.
         let is_helper = function.global.linkage == Linkage::Local
-            && HELPERS.iter().any(|part| function.global.name.contains_str(part));
+            && (name.contains_str(".omp")
+                || ((name.contains_str("_omp_outlined") || name.starts_with(b"_omp_reduction_"))
+                    && calls_runtime()));
         is_helper
             || (is_offload_entry(program, node) && function.is_kernel)
             || (Some(user.file) == program.runtime && function.file == user.file)
