@@ -2,6 +2,7 @@
 # shellcheck source=tests/cases/prelude.sh
 source "$(dirname "$0")/../prelude.sh"
 
+# shellcheck disable=SC2034
 TWO_GPUS=("-gencode=arch=compute_80,code=sm_80" "-gencode=arch=compute_90,code=sm_90")
 
 # link ARGUMENT...: links `app` against the recorder, and prints the messages.
