@@ -9,7 +9,7 @@ use super::stream::{Block, BlockInfo, Item, Subblock};
 use crate::format::budget::Budget;
 use crate::format::package;
 
-const CONSTANTS_BLOCK: u64 = 11;
+pub(super) const CONSTANTS_BLOCK: u64 = 11;
 
 const SECTION_NAME: u64 = 5;
 

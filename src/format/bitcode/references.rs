@@ -6,10 +6,10 @@ use rustc_hash::FxHashSet;
 
 use super::globals::{Global, GlobalKind};
 use super::instructions::{self, Effect, Use};
+use super::module::CONSTANTS_BLOCK;
 use super::stream::{Block, BlockInfo, Item, Slot, Subblock};
 use super::values::{self, Constant, Type};
 
-const CONSTANTS_BLOCK: u64 = 11;
 const FUNCTION_BLOCK: u64 = 12;
 const METADATA_BLOCK: u64 = 15;
 const TYPE_BLOCK: u64 = 17;

@@ -110,8 +110,8 @@ fn divide<'a>(link: &DeviceLink<'a>, builder: &mut PlanBuilder<'a>) -> Result<Di
         unknown::refuse(&program)?;
         // LLVM 19 overlooks such LDS unless the call is near the kernel, and a split changes what is inlined.
         if link.target().family() == Some(Family::Amd)
-            && let Some(variable) = ties::per_block_memory_behind_pointer(&program)
             && builder.tools.clang()?.release.is_none_or(|release| release < Release(22))
+            && let Some(variable) = ties::per_block_memory_behind_pointer(&program)
         {
             bail!("{} is LDS behind a function pointer, which needs LLVM 22", program.name(variable));
         }
