@@ -29,5 +29,6 @@ pub mod script;
 mod sequence;
 pub mod stored;
 pub mod symbols;
+pub mod wheel;
 
 pub use identify::Format;

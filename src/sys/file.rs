@@ -1,7 +1,7 @@
 //! Reading files.
 
 use std::fs::{File, Metadata};
-use std::io::{self, Read};
+use std::io::{self, BufWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
 
@@ -72,6 +72,20 @@ fn spool(mut stream: File) -> io::Result<Bytes> {
         tempfile::tempfile().and_then(|mut copy| io::copy(&mut stream, &mut copy).and_then(|_| map(&copy)));
     let folder = std::env::temp_dir();
     copy.map_err(|error| io::Error::other(format!("copying it to {}: {error}", printable_path(&folder))))
+}
+
+/// What `write` writes, which should be `size` bytes. Unless that is small it goes to an unnamed temporary
+/// file, whose pages the kernel can evict.
+pub fn collect(size: u64, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Bytes> {
+    if size <= MAP_ABOVE {
+        let mut buffer: Vec<u8> = Vec::with_capacity(size as usize);
+        write(&mut buffer)?;
+        return Ok(buffer.into());
+    }
+    let cannot_write = || format!("cannot write a file in {}", printable_path(&std::env::temp_dir()));
+    let mut out = BufWriter::with_capacity(1 << 20, tempfile::tempfile().with_context(cannot_write)?);
+    write(&mut out)?;
+    out.flush().and_then(|()| map(out.get_ref())).with_context(cannot_write)
 }
 
 fn map(file: &File) -> io::Result<Bytes> {

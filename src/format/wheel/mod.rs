@@ -1,0 +1,7 @@
+//! Python wheels, which are zip files.
+//!
+//! `Format::of` does not know them: only the inspector looks inside one, and a linker never does.
+
+mod read;
+
+pub use read::{Member, Wheel, starts};
