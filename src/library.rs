@@ -8,7 +8,7 @@ use crate::bytes::{Bytes, Rope};
 use crate::format::fatbin::{self, Compression};
 use crate::format::{bundle, package};
 use crate::input::part::Part;
-use crate::inspect::inventory::File;
+use crate::inspect::inventory::Inventory;
 use crate::target::{Family, OffloadKind, Target};
 
 /// Device code for one kind of GPU.
@@ -37,7 +37,7 @@ pub enum Container {
     Bundle,
 }
 
-/// The images in an object, archive, program, library, bitcode file or container, in the order of
+/// The images in an object, archive, program, library, wheel, bitcode file or container, in the order of
 /// `fatlink ls`. Each is decompressed only when the iterator reaches it.
 ///
 /// # Errors
@@ -59,8 +59,8 @@ pub fn parse(path: impl AsRef<Path>, data: Vec<u8>) -> Result<impl Iterator<Item
 }
 
 fn images_in(part: Part) -> Result<impl Iterator<Item = Result<Image>> + use<>> {
-    let members = File::of_known_kind(part, false)?.members;
-    let mut images = members.into_iter().flat_map(|member| member.images).peekable();
+    let members = Inventory::of(part, false)?.files.into_iter().flat_map(|file| file.members);
+    let mut images = members.flat_map(|member| member.images).peekable();
     let mut bundle: Option<Bytes> = None;
     Ok(std::iter::from_fn(move || {
         let image = images.next()?;

@@ -18,7 +18,7 @@ use crate::target::{Family, OffloadKind, Target};
 
 pub const MAGIC: &[u8] = &PLAIN_MAGIC;
 const PLAIN_MAGIC: [u8; 24] = *b"__CLANG_OFFLOAD_BUNDLE__";
-const COMPRESSED_MAGIC: [u8; 4] = *b"CCOB";
+pub(super) const COMPRESSED_MAGIC: [u8; 4] = *b"CCOB";
 /// The host section for bundles that the runtime loads.
 pub const SECTION: &str = ".hip_fatbin";
 /// The HIP runtime loads code objects in place, so each must start on a page boundary.
@@ -188,11 +188,12 @@ pub fn starts(data: &[u8]) -> bool {
 /// Reads plain and compressed bundles that lie back to back, or with zero fill between them.
 /// A compressed bundle is decoded only as far as its table of entries.
 pub fn read(data: &Bytes) -> Result<Vec<Bundle>> {
-    read_each(data, "bundle", |rest| {
-        let bundle =
-            if rest.starts_with(&COMPRESSED_MAGIC) { read_compressed(rest) } else { read_plain(rest) }?;
-        Ok((bundle.bytes.len(), bundle))
-    })
+    read_each(data, "bundle", |rest| read_one(rest).map(|bundle| (bundle.bytes.len(), bundle)))
+}
+
+/// The bundle that `data` starts with.
+pub(super) fn read_one(data: &Bytes) -> Result<Bundle> {
+    if data.starts_with(&COMPRESSED_MAGIC) { read_compressed(data) } else { read_plain(data) }
 }
 
 fn read_plain(data: &Bytes) -> Result<Bundle> {

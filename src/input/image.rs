@@ -14,7 +14,7 @@ use crate::format::fatbin::{self, FatbinEntry, Kind};
 use crate::format::package::{ImageKind, PackagedImage};
 use crate::format::stored::Method;
 use crate::format::symbols::Symbol;
-use crate::format::{Format, amdgpu, bundle, cubin, elf, ptx};
+use crate::format::{Format, amdgpu, bundle, cubin, elf, ltoir, ptx};
 use crate::origin::{Origin, Printable};
 use crate::target::{Consumer, Form, OffloadKind, Target};
 
@@ -159,6 +159,11 @@ pub fn images_in(holders: &[Arc<Holder>]) -> Result<Vec<DeviceImage>> {
                 is_relocatable: true,
                 ..plain(0, kind, id.target.clone(), bytes)
             })),
+            Contents::Bare(_) if ltoir::starts(bytes) => images.push(DeviceImage {
+                format: ImageFormat::LtoIr,
+                is_relocatable: true,
+                ..plain(0, OffloadKind::None, target(cubin::TRIPLE, ltoir::target(bytes)?), bytes)
+            }),
             Contents::Bare(format) => images.push(DeviceImage {
                 format: ImageFormat::Known(*format),
                 is_relocatable: format.is_elf() && !elf::is_linked(bytes),
@@ -230,7 +235,10 @@ impl DeviceImage {
 
     /// Whether it is the input of a device link that the host linker copied into its output.
     pub fn is_leftover(&self) -> bool {
-        self.is_relocatable && self.holder.section.is_some() && elf::is_linked(&self.holder.part.data)
+        self.is_relocatable
+            && self.holder.section.is_some()
+            && !self.holder.is_hidden
+            && elf::is_linked(&self.holder.part.data)
     }
 
     pub fn form(&self) -> Form {

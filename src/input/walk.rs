@@ -9,9 +9,10 @@ use crate::bytes::Bytes;
 use crate::format::bitcode::{Bitcode, Module};
 use crate::format::bundle::{self, Bundle};
 use crate::format::elf::Elf;
+use crate::format::embedded::{self, Embedded};
 use crate::format::fatbin::{self, Fatbin};
 use crate::format::package::{self, PackagedImage};
-use crate::format::{Format, coff};
+use crate::format::{Format, coff, ltoir};
 use crate::origin::Printable;
 
 /// Programs for Windows cut section names to this length.
@@ -28,7 +29,7 @@ pub enum Scope {
     LinkInputs,
     /// All containers in the places where compilers put them, and bare images.
     All,
-    /// Also fat binaries among other data, which takes reading all of it.
+    /// Also containers and images among other data, which takes reading all of it.
     Hidden,
 }
 
@@ -43,7 +44,7 @@ pub enum Contents {
     Bundle(Bundle),
     /// One entry of a bundle that is spread over sections.
     BundleSection(bundle::Id),
-    /// An image in no container.
+    /// An image in no container. LTO IR is no input of a link in this form, so its `Format` is unknown.
     Bare(Format),
 }
 
@@ -125,7 +126,7 @@ pub fn holders(part: &Arc<Part>, scope: Scope) -> Result<Vec<Arc<Holder>>> {
 
 /// Whether the walk knows where a file of this kind keeps device code.
 pub fn is_understood(data: &[u8]) -> bool {
-    Format::of(data) != Format::Unknown || bundle::starts(data)
+    Format::of(data) != Format::Unknown || bundle::starts(data) || ltoir::starts(data)
 }
 
 /// How the contents of a section or a file are read.
@@ -237,6 +238,7 @@ impl Walk<'_> {
             Format::Package => UNLINKED_PACKAGES,
             Format::Fatbin => Reader::Fatbins { is_linked: true },
             Format::Unknown if bundle::starts(data) => Reader::Bundles,
+            Format::Unknown if ltoir::starts(data) => Reader::Bare(Format::Unknown),
             format @ (Format::Cubin | Format::AmdCodeObject | Format::Ptx | Format::Spirv) => {
                 Reader::Bare(format)
             }
@@ -288,7 +290,11 @@ impl Reader {
                 bundle::Id::of_section(section_name).map(|id| (data, Contents::BundleSection(id))),
             ),
             Reader::Bare(format) => vec![(data, Contents::Bare(format))],
-            Reader::Search => fatbin::search(&data).into_iter().map(of_fatbin).collect(),
+            Reader::Search => Vec::from_iter(embedded::search(&data).into_iter().map(|found| match found {
+                (_, Embedded::Fatbin(fatbin)) => of_fatbin(fatbin),
+                (_, Embedded::Bundle(bundle)) => of_bundle(bundle),
+                (bytes, Embedded::Bare(format)) => (bytes, Contents::Bare(format)),
+            })),
         })
     }
 }

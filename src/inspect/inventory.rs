@@ -1,4 +1,4 @@
-//! The files that the user named or that are in the named folders, with the images in each.
+//! The files that the user named or that are in the named folders and wheels, with the images in each.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -9,13 +9,15 @@ use anyhow::{Context, Error, Result, anyhow, ensure};
 use rustc_hash::FxHashSet;
 use walkdir::{DirEntry, WalkDir};
 
+use crate::format::wheel::{self, Wheel};
 use crate::format::{Format, entries};
+use crate::input;
 use crate::input::image::{self, DeviceImage};
 use crate::input::part::Part;
-use crate::input::walk::{self, Carrier, Holder, Scope};
+use crate::input::walk::{self, Carrier, Contents, Holder, Scope};
 use crate::origin::printable_path;
 use crate::sys::progress::Progress;
-use crate::sys::{changes, file};
+use crate::sys::{changes, file, parallel};
 
 /// An archive member and its images. A file that is not an archive is treated as a single member.
 pub struct Member {
@@ -27,12 +29,15 @@ pub struct Member {
 pub struct File {
     pub part: Part,
     pub members: Vec<Member>,
+    /// For a file in a wheel, the bytes that it takes there.
+    pub size_in_wheel: Option<u64>,
 }
 
 #[derive(Default)]
 pub struct Inventory {
     pub files: Vec<File>,
-    /// The total size of the files, found in folders, that have no device code or offload entries.
+    /// The total size of the files, found in folders and wheels, that have no device code or offload entries.
+    /// It includes the wheels' own headers.
     pub unrelated_size: u64,
     /// One error for each input that was skipped because it could not be read.
     pub errors: Vec<Error>,
@@ -45,13 +50,22 @@ impl Member {
         Ok(Member { images: image::images_in(&holders)?, part, holders })
     }
 
+    /// The containers that hold no image, as `prune` and `nvprune` leave them.
+    pub fn emptied(&self) -> impl Iterator<Item = &Arc<Holder>> {
+        self.holders.iter().filter(|holder| match &holder.contents {
+            Contents::Fatbin(fatbin) => fatbin.entries.is_empty(),
+            Contents::Bundle(bundle) => bundle.entries.iter().all(|entry| entry.id.kind.is_none()),
+            _ => false,
+        })
+    }
+
     /// Whether this has device images or offload entries. Entries count even if their device code is missing.
     fn has_offload_content(&self) -> bool {
         let has_entries = || match Carrier::parse(&self.part.data) {
             Ok(Carrier::Elf(elf)) => entries::tables_of(&elf).is_ok_and(|tables| !tables.is_empty()),
             _ => false,
         };
-        !self.images.is_empty() || has_entries()
+        !self.images.is_empty() || self.emptied().next().is_some() || has_entries()
     }
 }
 
@@ -62,13 +76,33 @@ impl File {
         outside.chain([&self.part]).map(|part| part.data.len() as u64).sum()
     }
 
-    /// With `search`, also looks for fat binaries outside the sections that runtimes load them from.
+    /// The bytes that it takes on disk.
+    pub fn stored_size(&self) -> u64 {
+        self.size_in_wheel.unwrap_or_else(|| self.size())
+    }
+
+    /// With `search`, also looks for device code outside the sections that runtimes load them from.
     pub fn read(part: Part, search: bool) -> Result<File> {
         let read = |member: Part| {
             let origin = member.origin.clone();
             Member::read(member, search).with_context(|| origin.to_string())
         };
-        Ok(File { members: part.members()?.into_iter().map(read).collect::<Result<_>>()?, part })
+        Ok(File {
+            members: part.members()?.into_iter().map(read).collect::<Result<_>>()?,
+            part,
+            size_in_wheel: None,
+        })
+    }
+
+    /// Like [`File::read`], for a file in a folder or a wheel: `None` if it has nothing to do with GPUs.
+    fn if_related(part: Part, search: bool) -> Result<Option<File>> {
+        let format = Format::of(&part.data);
+        match File::read(part, search) {
+            Ok(file) if file.members.iter().any(Member::has_offload_content) => Ok(Some(file)),
+            // Ignore COFF parse errors: other files can match its two-byte magic by chance.
+            Err(error) if format != Format::Coff => Err(error),
+            _ => Ok(None),
+        }
     }
 
     pub fn open(path: &Path, search: bool) -> Result<File> {
@@ -81,7 +115,7 @@ impl File {
         number_images(std::slice::from_mut(&mut file));
         ensure!(
             walk::is_understood(&file.part.data) || file.members.iter().any(Member::has_offload_content),
-            "{}: not an object, program, library, archive, bitcode file, container or image",
+            "{}: not an object, program, library, archive, wheel, bitcode file, container or image",
             file.part.origin
         );
         Ok(file)
@@ -102,14 +136,21 @@ impl Inventory {
             if path != "-" && path.is_dir() {
                 inventory.add_folder(path, search);
             } else {
-                match File::open(path, search) {
-                    Ok(file) => inventory.files.push(file),
-                    Err(error) => inventory.errors.push(error),
-                }
+                let part = file::read_or_stdin(path).map(|data| Part::new(path, data));
+                let outcome = part.and_then(|part| inventory.add_named(part, search));
+                inventory.errors.extend(outcome.err());
             }
         }
         number_images(&mut inventory.files);
         inventory
+    }
+
+    /// The inventory of one file or wheel, or the first error.
+    pub fn of(part: Part, search: bool) -> Result<Inventory> {
+        let mut inventory = Inventory::default();
+        inventory.add_named(part, search)?;
+        number_images(&mut inventory.files);
+        std::mem::take(&mut inventory.errors).into_iter().next().map_or(Ok(inventory), Err)
     }
 
     pub fn members(&self) -> impl Iterator<Item = &Member> {
@@ -118,6 +159,39 @@ impl Inventory {
 
     pub fn images(&self) -> impl Iterator<Item = &DeviceImage> {
         self.members().flat_map(|member| &member.images)
+    }
+
+    fn add_named(&mut self, part: Part, search: bool) -> Result<()> {
+        if wheel::starts(&part.data) {
+            return self.add_wheel(&part, search);
+        }
+        self.files.push(File::of_known_kind(part, search)?);
+        Ok(())
+    }
+
+    /// A wheel is read as a folder is. Only the members with device code stay expanded.
+    fn add_wheel(&mut self, part: &Part, search: bool) -> Result<()> {
+        let wheel = Wheel::parse(&part.data).with_context(|| part.origin.to_string())?;
+        let progress = Progress::new("Expanding", part.data.len() as u64);
+        let read = |member: &wheel::Member| -> Result<Option<File>> {
+            let expanded = input::wheel::expand(part, &wheel, member, search);
+            progress.advance(member.stored_size);
+            let file = expanded?.map(|part| File::if_related(part, search)).transpose()?.flatten();
+            Ok(file.map(|file| File { size_in_wheel: Some(member.stored_size), ..file }))
+        };
+        let mut unrelated = part.data.len() as u64;
+        for file in progress.ticking(|| parallel::map(&wheel.members, |member| member.size as usize, read)) {
+            match file {
+                Ok(Some(file)) => {
+                    unrelated = unrelated.saturating_sub(file.stored_size());
+                    self.files.push(file);
+                }
+                Ok(None) => {}
+                Err(error) => self.errors.push(error),
+            }
+        }
+        self.unrelated_size += unrelated;
+        Ok(())
     }
 
     fn add_folder(&mut self, folder: &Path, search: bool) {
@@ -133,12 +207,14 @@ impl Inventory {
 
     fn add_if_related(&mut self, path: &Path, search: bool) -> Result<()> {
         let part = Part::open(path)?;
-        let (size, format) = (part.data.len() as u64, Format::of(&part.data));
-        match File::read(part, search) {
-            Ok(file) if file.members.iter().any(Member::has_offload_content) => self.files.push(file),
-            // Ignore COFF parse errors: other files can match its two-byte magic by chance.
-            Err(error) if format != Format::Coff => return Err(error),
-            _ => {
+        // Other zip files in a folder are data, such as NumPy's arrays.
+        if path.extension().is_some_and(|extension| extension == "whl") && wheel::starts(&part.data) {
+            return self.add_wheel(&part, search);
+        }
+        let size = part.data.len() as u64;
+        match File::if_related(part, search)? {
+            Some(file) => self.files.push(file),
+            None => {
                 self.unrelated_size += size;
                 changes::forget(path);
             }

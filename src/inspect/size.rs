@@ -12,7 +12,7 @@ use super::inventory::{File, Inventory, Member};
 use crate::format::demangle::demangle;
 use crate::format::kernel::Kernel;
 use crate::input::image::DeviceImage;
-use crate::origin::{Origin, Printable, printable_path};
+use crate::origin::{Origin, Printable};
 use crate::sys::parallel::JobLimit;
 
 const HOST: &str = "[host code and data]";
@@ -79,6 +79,7 @@ pub struct Breakdown<'a> {
     pub root: Node,
     pub duplicates: Vec<Copies<'a>>,
     pub leftovers: Vec<&'a DeviceImage>,
+    pub hidden: Vec<&'a DeviceImage>,
 }
 
 pub fn measure<'a>(inventory: &'a Inventory, by: &[Dimension], jobs: JobLimit) -> Result<Breakdown<'a>> {
@@ -90,12 +91,20 @@ pub fn measure<'a>(inventory: &'a Inventory, by: &[Dimension], jobs: JobLimit) -
         })?,
         false => Vec::new(),
     };
-    let mut tally = Tally { root: Node::default(), by, kernels: kernels.into_iter() };
+    let mut tally = Tally {
+        root: Node::default(),
+        by,
+        kernels: kernels.into_iter(),
+        file: String::new(),
+        ratio: Ratio::default(),
+    };
     inventory.files.iter().for_each(|file| tally.add_file(file));
+    tally.ratio = Ratio::new(inventory.unrelated_size, inventory.unrelated_size);
     tally.add_other(None, UNRELATED, inventory.unrelated_size);
     Ok(Breakdown {
         root: tally.root,
         duplicates: duplicates::find(&images, jobs)?,
+        hidden: images.iter().copied().filter(|image| image.holder.is_hidden).collect(),
         leftovers: images.into_iter().filter(|image| image.is_leftover()).collect(),
     })
 }
@@ -105,12 +114,41 @@ struct Tally<'a> {
     by: &'a [Dimension],
     /// The names and sizes of the kernels in each image that has not been added yet.
     kernels: std::vec::IntoIter<Vec<(String, u64)>>,
+    /// The name of the file that is being added, and how a wheel has compressed it.
+    file: String,
+    ratio: Ratio,
+}
+
+/// Divides the stored size of something compressed among its pieces, in proportion to their sizes.
+#[derive(Default)]
+struct Ratio {
+    stored_left: u64,
+    size_left: u64,
+}
+
+impl Ratio {
+    fn new(stored_size: u64, size: u64) -> Ratio {
+        Ratio { stored_left: stored_size, size_left: size }
+    }
+
+    /// The share of the next `size` bytes. The last piece takes what is left, so the shares add up.
+    fn take(&mut self, size: u64) -> u64 {
+        let share = match self.size_left {
+            left if size >= left => self.stored_left,
+            left => (u128::from(self.stored_left) * u128::from(size) / u128::from(left)) as u64,
+        };
+        self.stored_left -= share;
+        self.size_left = self.size_left.saturating_sub(size);
+        share
+    }
 }
 
 impl Tally<'_> {
     fn add_file(&mut self, file: &File) {
-        file.members.iter().for_each(|member| self.add_member(member));
         let members: u64 = file.members.iter().map(|member| member.part.data.len() as u64).sum();
+        self.file = file.part.origin.to_string();
+        self.ratio = Ratio::new(file.stored_size(), file.size());
+        file.members.iter().for_each(|member| self.add_member(member));
         self.add_other(Some(&file.part.origin), ARCHIVE, file.size().saturating_sub(members));
     }
 
@@ -135,17 +173,13 @@ impl Tally<'_> {
     fn add_image(&mut self, image: &DeviceImage, stored_size: u64) {
         let mut parts = self.kernels.next().unwrap_or_default();
         parts.push((OUTSIDE_KERNELS.to_owned(), u64::MAX));
-        let stored_up_to = |end: u64| match image.size {
-            size if end == size => stored_size,
-            size => (u128::from(stored_size) * u128::from(end) / u128::from(size)) as u64,
-        };
-        let (mut start, mut stored_start): (u64, u64) = (0, 0);
+        let mut ratio = Ratio::new(stored_size, image.size);
         for (kernel, size) in parts {
-            let end = start.saturating_add(size).min(image.size);
+            let size = size.min(ratio.size_left);
             let path = self.by.iter().map(|dimension| match dimension {
                 Dimension::Gpu => image.target.to_string(),
                 Dimension::Format => image.format.to_string(),
-                Dimension::File => printable_path(&*image.origin().file).to_string(),
+                Dimension::File => self.file.clone(),
                 Dimension::Member => image.origin().to_string(),
                 Dimension::Section => {
                     Printable(image.holder.section_name().unwrap_or(b"[no section]")).to_string()
@@ -153,8 +187,7 @@ impl Tally<'_> {
                 Dimension::Image => format!("image {}: {} {}", image.number, image.target, image.format),
                 Dimension::Kernel => kernel.clone(),
             });
-            self.root.add(path, stored_up_to(end) - stored_start, end - start);
-            (start, stored_start) = (end, stored_up_to(end));
+            self.root.add(path, self.ratio.take(ratio.take(size)), size);
         }
     }
 
@@ -163,7 +196,7 @@ impl Tally<'_> {
         let mut path: Vec<String> = Vec::new();
         for dimension in self.by {
             match (dimension, origin) {
-                (Dimension::File, Some(origin)) => path.push(printable_path(&*origin.file).to_string()),
+                (Dimension::File, Some(_)) => path.push(self.file.clone()),
                 (Dimension::Member, Some(origin)) if label != ARCHIVE => path.push(origin.to_string()),
                 _ => {
                     path.push(label.to_owned());
@@ -172,7 +205,7 @@ impl Tally<'_> {
             }
         }
         if size > 0 {
-            self.root.add(path.into_iter(), size, size);
+            self.root.add(path.into_iter(), self.ratio.take(size), size);
         }
     }
 }

@@ -10,6 +10,8 @@ use crate::origin::Printable;
 
 /// A member that expands to more than this is refused. The largest libraries in wheels have about 2 GiB.
 pub const MAX_MEMBER_SIZE: u64 = 16 << 30;
+/// The limit for all the members together.
+const MAX_TOTAL_SIZE: u64 = 64 << 30;
 
 const LOCAL_HEADER_MAGIC: &[u8] = b"PK\x03\x04";
 
@@ -57,7 +59,13 @@ impl Wheel {
             let stored_size = entry.compressed_size();
             Ok(Member { index, name: name.to_vec(), size, stored_size, is_file: entry.is_file() })
         };
-        let members = (0..archive.len()).map(member).collect::<Result<_>>()?;
+        let members: Vec<Member> = (0..archive.len()).map(member).collect::<Result<_>>()?;
+        let total = members.iter().map(|member| member.size).fold(0, u64::saturating_add);
+        ensure!(
+            total <= MAX_TOTAL_SIZE,
+            "its members expand to {total} bytes; the limit is {} GiB",
+            MAX_TOTAL_SIZE >> 30
+        );
         Ok(Wheel { archive, members })
     }
 

@@ -57,7 +57,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 }
 
 fn total_size(inventory: &Inventory) -> u64 {
-    inventory.unrelated_size + inventory.files.iter().map(File::size).sum::<u64>()
+    inventory.unrelated_size + inventory.files.iter().map(File::stored_size).sum::<u64>()
 }
 
 /// The sort key for kernels: lost ones matter most, then gained ones, then changes in registers, then in

@@ -15,7 +15,8 @@ use crate::format::stored::Method;
 use crate::input::image::DeviceImage;
 use crate::inspect::decode;
 use crate::inspect::filter::Filter;
-use crate::origin::{Printable, printable_path};
+use crate::inspect::inventory::Inventory;
+use crate::origin::Printable;
 use crate::sys::report;
 use crate::target::Sm;
 
@@ -60,7 +61,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     } else if arguments.kernels {
         write_kernels(&mut out, &images, &arguments)?;
     } else if arguments.summary || (images.len() > SUMMARISE_ABOVE && !arguments.all) {
-        write_summary(&mut out, &images)?;
+        write_summary(&mut out, &inventory, &images)?;
     } else {
         write_images(&mut out, &images)?;
     }
@@ -105,7 +106,7 @@ fn notes(image: &DeviceImage) -> String {
     notes.join(" ")
 }
 
-fn write_summary(out: &mut Out, images: &[&DeviceImage]) -> io::Result<()> {
+fn write_summary(out: &mut Out, inventory: &Inventory, images: &[&DeviceImage]) -> io::Result<()> {
     let total = |images: &[&DeviceImage], size: fn(&DeviceImage) -> u64| {
         bytes(images.iter().map(|image| size(image)).fold(0, u64::saturating_add))
     };
@@ -113,7 +114,11 @@ fn write_summary(out: &mut Out, images: &[&DeviceImage]) -> io::Result<()> {
         [total(images, |image| image.size), total(images, |image| image.stored_size)]
     };
     let mut rows: Vec<[String; 7]> = Vec::new();
-    for in_file in images.chunk_by(|a, b| a.origin().file == b.origin().file) {
+    let (mut rest, mut last_number): (&[&DeviceImage], usize) = (images, 0);
+    for file in &inventory.files {
+        last_number += file.members.iter().map(|member| member.images.len()).sum::<usize>();
+        let in_file;
+        (in_file, rest) = rest.split_at(rest.partition_point(|image| image.number <= last_number));
         let mut groups: BTreeMap<_, Vec<&DeviceImage>> = BTreeMap::new();
         for &image in in_file {
             let generation = Sm::parse(&image.target.arch).map(|sm| sm.number);
@@ -123,7 +128,7 @@ fn write_summary(out: &mut Out, images: &[&DeviceImage]) -> io::Result<()> {
                 .push(image);
         }
         for ((kind, _, target, format), group) in groups {
-            let file = printable_path(&*in_file[0].origin().file).to_string();
+            let file = file.part.origin.to_string();
             let [size, stored] = sizes(&group);
             rows.push([
                 file,

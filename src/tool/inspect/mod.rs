@@ -18,7 +18,7 @@ use crate::sys::report;
 
 #[derive(clap::Args)]
 struct Files {
-    /// Objects, archives, bitcode, programs, libraries, containers, or folders of them
+    /// Objects, archives, bitcode, programs, libraries, containers, wheels, or folders of them
     #[arg(required = true, value_name = "FILE")]
     paths: Vec<PathBuf>,
 }
@@ -26,7 +26,7 @@ struct Files {
 /// How inputs are read.
 #[derive(clap::Args)]
 struct Reading {
-    /// Also search other sections and data for NVIDIA fat binaries, which reads the whole file
+    /// Also search other sections and data for device code, which reads the whole file (size always does)
     #[arg(long)]
     hidden: bool,
     /// How many images to decode at once [default: one for each core]

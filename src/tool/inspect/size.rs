@@ -26,7 +26,7 @@ const DUPLICATES_SHOWN: usize = 3;
 pub struct Arguments {
     #[command(flatten)]
     files: Files,
-    /// What to group by, outermost first [default: gpu,format; member,gpu for several members;
+    /// What to group by, outermost first [default: gpu,format; member,gpu for a few members;
     /// with --html also image,kernel]
     #[arg(long, value_delimiter = ',', value_name = "LEVELS")]
     by: Vec<Dimension>,
@@ -58,7 +58,9 @@ struct Group {
     wasted_size: u64,
 }
 
-pub fn run(arguments: Arguments) -> Result<u8> {
+pub fn run(mut arguments: Arguments) -> Result<u8> {
+    // Otherwise device code in ordinary sections would count as the host's.
+    arguments.reading.hidden = true;
     let inventory = arguments.reading.inventory(&arguments.files.paths);
     if inventory.files.is_empty() && !inventory.errors.is_empty() {
         return Ok(status(&inventory));
@@ -86,6 +88,10 @@ fn dimensions(arguments: &Arguments, inventory: &Inventory) -> Vec<Dimension> {
     let mut by = match (inventory.files.len(), inventory.members().count()) {
         _ if !arguments.by.is_empty() => return arguments.by.clone(),
         (2.., _) => vec![File, Gpu],
+        // Most of the bytes would be folded into one row.
+        (_, members) if members > arguments.top.limit() && arguments.html.is_none() && !arguments.json => {
+            vec![Gpu, Format]
+        }
         (_, 2..) => vec![Member, Gpu],
         _ if arguments.html.is_some() => vec![Gpu],
         _ => vec![Gpu, Format],
@@ -114,7 +120,7 @@ fn leftover_size(breakdown: &Breakdown) -> u64 {
 }
 
 fn notes(breakdown: &Breakdown) -> Vec<String> {
-    let Breakdown { duplicates, leftovers, .. } = breakdown;
+    let Breakdown { duplicates, leftovers, hidden, .. } = breakdown;
     let mut notes: Vec<String> = Vec::new();
     if !duplicates.is_empty() {
         let needless = count(duplicates.iter().map(|copies| copies.0.len() - 1).sum(), "image");
@@ -125,6 +131,14 @@ fn notes(breakdown: &Breakdown) -> Vec<String> {
             note += &format!("\n  {}: {} again as {numbers}", bytes(copies.waste()), copies.0[0]);
         }
         notes.push(note);
+    }
+    if !hidden.is_empty() {
+        notes.push(format!(
+            "Among other data: {} in {}, which the other commands find only with --hidden.\n  \
+             The image numbers here are those of `fatlink ls --hidden`.",
+            bytes(hidden.iter().map(|image| image.stored_size).sum()),
+            count(hidden.len(), "image")
+        ));
     }
     if !leftovers.is_empty() {
         notes.push(format!(

@@ -43,6 +43,9 @@ hip() { B='' cc -nogpuinc -nogpulib -include "$ROOT/fixtures/gpu.h" -fPIC -O1 -c
 # files_in FOLDER: the names in it, hidden ones too.
 files_in() { ls -A "$1"; }
 
+# wheel_of WHEEL FILE...: a zip file with these members, deflated, as Python writes it.
+wheel_of() { python3 -m zipfile -c "$@"; }
+
 # poke FILE OFFSET BYTES: overwrites bytes, given as printf takes them.
 poke() { printf %b "$3" | dd of="$1" bs=1 seek="$2" conv=notrunc status=none; }
 
