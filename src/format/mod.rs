@@ -11,6 +11,7 @@ pub mod cubin;
 pub mod cuda_records;
 pub mod debug_line;
 pub mod demangle;
+pub mod dependencies;
 pub mod depfile;
 pub mod elf;
 pub mod embedded;

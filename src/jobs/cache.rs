@@ -16,7 +16,7 @@ use crate::sys::file;
 use crate::sys::output;
 
 pub const FOLDER_VARIABLE: &str = "FATLINK_CACHE";
-const LIMIT_VARIABLE: &str = "FATLINK_CACHE_SIZE";
+pub const LIMIT_VARIABLE: &str = "FATLINK_CACHE_SIZE";
 const DEFAULT_LIMIT: u64 = 5 << 30;
 const EXTENSION: &str = ".fatlink";
 /// A temporary file this old was left by a link that was killed.

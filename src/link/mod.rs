@@ -26,6 +26,10 @@ mod host;
 
 mod plan;
 
+pub mod survey;
+
+mod reproduce;
+
 #[cfg(test)]
 mod testing;
 
@@ -57,6 +61,7 @@ pub fn run(invoked_as: &Path, args: Vec<OsString>) -> Result<u8> {
     if request.line.prints_info_only && !request.only_prints_plan() {
         return Err(handover::to_linker(&request));
     }
+    reproduce::pack_if_asked(&request)?;
     traced(&request, || {
         let may_be_plain = !request.only_prints_plan() && !request.options.emit_fatbin_only;
         let (line, linker) = (&request.line, request.linker().ok());

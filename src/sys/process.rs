@@ -67,21 +67,13 @@ impl Command {
 
     /// The command as a POSIX shell would need it typed.
     pub fn shell_line(&self) -> Vec<u8> {
-        let quote = |word: &OsStr| -> Vec<u8> {
-            // The one thing that cannot be quoted is NUL, which no argument can hold.
-            shlex::bytes::Quoter::new()
-                .allow_nul(true)
-                .quote(word.as_bytes())
-                .unwrap_or_default()
-                .into_owned()
-        };
         let mut words: Vec<Vec<u8>> = Vec::new();
         if let Some(folder) = &self.path_prefix {
-            words.push([b"PATH=", &quote(folder.as_os_str())[..], b":\"$PATH\""].concat());
+            words.push([b"PATH=", &shell_word(folder.as_os_str())[..], b":\"$PATH\""].concat());
         }
-        words.extend(self.launcher.iter().map(|word| quote(word)));
-        words.push(quote(self.program.as_os_str()));
-        words.extend(self.args.iter().map(|arg| quote(arg)));
+        words.extend(self.launcher.iter().map(|word| shell_word(word)));
+        words.push(shell_word(self.program.as_os_str()));
+        words.extend(self.args.iter().map(|arg| shell_word(arg)));
         words.join(&b' ')
     }
 
@@ -163,6 +155,12 @@ impl Command {
     fn first_word(&self) -> &OsStr {
         self.launcher.first().map_or(self.program.as_os_str(), |word| word)
     }
+}
+
+/// Quotes a word for a POSIX shell.
+pub fn shell_word(word: &OsStr) -> Vec<u8> {
+    // The one thing that cannot be quoted is NUL, which no argument can hold.
+    shlex::bytes::Quoter::new().allow_nul(true).quote(word.as_bytes()).unwrap_or_default().into_owned()
 }
 
 /// A file in memory for a child to print to. Unlike a pipe, it needs no reader while the child runs.

@@ -2,7 +2,7 @@
 
 pub mod host_cpu;
 pub mod linker;
-mod linker_options;
+pub mod linker_options;
 pub mod options;
 pub mod request;
 pub mod response;

@@ -89,6 +89,9 @@ pub struct Options {
     pub print_registration: bool,
     pub verbose: bool,
     pub time_trace: Option<PathBuf>,
+    pub reproduce: Option<PathBuf>,
+    /// The arguments that all of these came from.
+    pub words: Vec<OsString>,
 }
 
 impl Options {

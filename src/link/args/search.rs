@@ -47,15 +47,17 @@ impl<'a> SearchPath<'a> {
         os_string(&[sysroot.as_os_str().as_bytes(), path].concat()).into()
     }
 
+    pub fn default_dirs(&self) -> &[PathBuf] {
+        self.default_dirs.get_or_init(|| {
+            let linker = self.linker.filter(|_| !self.line.no_default_dirs);
+            let dirs = linker.map(|linker| linker.default_search_dirs(self.line.emulation.as_deref()));
+            dirs.into_iter().flatten().map(|dir| self.expand(dir.as_bytes())).collect()
+        })
+    }
+
     /// The files in the search path that have one of `names`, in folder order.
     fn candidates(&self, names: Vec<OsString>) -> impl Iterator<Item = PathBuf> {
-        let default_dirs = std::iter::once_with(|| {
-            self.default_dirs.get_or_init(|| {
-                let linker = self.linker.filter(|_| !self.line.no_default_dirs);
-                let dirs = linker.map(|linker| linker.default_search_dirs(self.line.emulation.as_deref()));
-                dirs.into_iter().flatten().map(|dir| self.expand(dir.as_bytes())).collect()
-            })
-        });
+        let default_dirs = std::iter::once_with(|| self.default_dirs());
         let dirs = self.dirs.iter().chain(default_dirs.flatten());
         dirs.flat_map(move |dir| names.iter().map(|name| dir.join(name)).collect::<Vec<PathBuf>>())
             .filter(|path| path.is_file())

@@ -103,6 +103,8 @@ pub const DOCUMENTED: [(&str, &[Definition]); 4] = [
             "Write a trace that Perfetto opens"),
         option("save-temps", Flag(|options| options.save_temps = true),
             "Keep intermediate files, as OUTPUT.*"),
+        option("wrapper-reproduce", Value("FILE", |options, value| options.reproduce = path(value)),
+            "Pack the link into a tar file that replays it elsewhere [default: one in the folder $FATLINK_REPRODUCE]"),
     ]),
 ];
 
@@ -145,7 +147,9 @@ pub fn extract(args: &[OsString], flavor: Flavor) -> Result<(Options, Vec<OsStri
     while let Some((index, arg)) = args.next() {
         let text = arg.as_bytes();
         if text == b"-mllvm" && !is_for_lld(index) {
-            options.llvm.push(args.next().context("-mllvm needs a value")?.1.clone());
+            let (_, value) = args.next().context("-mllvm needs a value")?;
+            options.llvm.push(value.clone());
+            options.words.extend([arg.clone(), value.clone()]);
         } else if !accept(&mut options, text).with_context(|| Printable(text).to_string())? {
             rest.push(arg.clone());
             if linker_options::takes_next_argument(text, flavor) {
@@ -153,6 +157,8 @@ pub fn extract(args: &[OsString], flavor: Flavor) -> Result<(Options, Vec<OsStri
             }
         } else if text == b"--save-temps" && is_for_lld(index) {
             rest.push(arg.clone());
+        } else {
+            options.words.push(arg.clone());
         }
     }
     Ok((options, rest))

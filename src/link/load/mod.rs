@@ -56,8 +56,18 @@ struct Loader<'a> {
 /// `unseen` are further files that the linker turned out to read. They come last, so other objects keep
 /// their IDs.
 pub fn load(line: &LinkLine, linker: Option<&Linker>, unseen: &[PathBuf]) -> Result<Inputs> {
+    load_with(line, linker, unseen, &Part::open)
+}
+
+/// Like [`load`], with `read_file` to open each file.
+pub fn load_with(
+    line: &LinkLine,
+    linker: Option<&Linker>,
+    unseen: &[PathBuf],
+    read_file: ReadFile,
+) -> Result<Inputs> {
     let mut search = SearchPath::new(line, linker);
-    let mut loader = open_all(line, &mut search, &Part::open)?;
+    let mut loader = open_all(line, &mut search, read_file)?;
     // Only lld follows `#pragma comment(lib, ...)`.
     let mut followed: usize = 0;
     while loader.scan_new_parts() && linker.is_some_and(|linker| linker.flavor() == Flavor::Lld) {

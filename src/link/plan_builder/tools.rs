@@ -17,6 +17,7 @@ use crate::link::toolchain::cuda::{Clues, Toolkit};
 use crate::link::toolchain::{WRAPPER_PROGRAM, caller};
 use crate::origin::printable_path;
 use crate::sys::{parallel, report};
+use crate::target::Release;
 
 /// A later toolkit may have changed the fat binary's format, so its own `fatbinary` writes the file.
 pub const NEWEST_TESTED_CUDA: u32 = 13;
@@ -116,18 +117,23 @@ impl<'a> Tools<'a> {
         Ok(*self.cuda_major.insert(self.require(found, || NEWEST_TESTED_CUDA)?))
     }
 
+    /// The newest release that wrote some of the bitcode, as far as that says.
+    pub fn bitcode_producer(&self) -> Option<Release> {
+        let images = self.selection.groups.iter().flat_map(Group::images);
+        images
+            .filter(|image| image.is(Format::Bitcode))
+            .filter_map(|image| Bitcode::parse(image.data().ok()?).ok()?.producer())
+            .max()
+    }
+
     pub fn clang(&mut self) -> Result<Clang> {
         if let Some(clang) = &self.clang {
             return Ok(clang.clone());
         }
-        let images = self.selection.groups.iter().flat_map(Group::images);
-        // Bitcode that does not say which release wrote it sets no minimum.
-        let producer = images
-            .filter(|image| image.is(Format::Bitcode))
-            .filter_map(|image| Bitcode::parse(image.data().ok()?).ok()?.producer())
-            .max();
+        let producer = self.bitcode_producer();
         let found = Clang::find(self.request.options.clang_path.as_deref(), producer);
-        let clang = self.require(found, || Clang { path: Path::new("clang").into(), release: producer })?;
+        let clang =
+            self.require(found, || Clang { path: "clang".into(), release: producer, source: "default" })?;
         self.notes.push(format!("clang: {}", printable_path(&clang.path)));
         Ok(self.clang.insert(clang).clone())
     }

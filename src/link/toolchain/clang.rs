@@ -11,33 +11,35 @@ use crate::origin::printable_path;
 use crate::sys::path::folder_of;
 use crate::target::Release;
 
-const VARIABLE: &str = "FATLINK_CLANG";
+pub const VARIABLE: &str = "FATLINK_CLANG";
 
 #[derive(Clone, Debug)]
 pub struct Clang {
     pub path: PathBuf,
     pub release: Option<Release>,
+    /// How it was found, for messages.
+    pub source: &'static str,
 }
 
 impl Clang {
-    fn at(path: PathBuf) -> Clang {
+    fn at(path: PathBuf, source: &'static str) -> Clang {
         let real = path.canonicalize().unwrap_or_else(|_| path.clone());
         let by_name = || Release::parse(real.file_name()?.as_bytes().rsplit(|&byte| byte == b'-').next()?);
         let by_headers =
             || Some(Release(versioned(&folder_of(&real).join("../lib/clang"), "").first()?.0[0]));
-        Clang { release: by_name().or_else(by_headers), path }
+        Clang { release: by_name().or_else(by_headers), path, source }
     }
 
     /// The clang that is this process's parent, or that is installed beside the flang that is.
     pub fn caller() -> Option<Clang> {
+        let at = |path: PathBuf| Clang::at(path, "the compiler that started the link");
         match caller::driver()? {
-            Driver::Clang(path) => Some(Clang::at(path)),
+            Driver::Clang(path) => Some(at(path)),
             Driver::Flang(path) => {
                 let folder = folder_of(&path).to_owned();
-                let of_same_release =
-                    Clang::at(path).release.map(|Release(number)| format!("clang-{number}"));
+                let of_same_release = at(path).release.map(|Release(number)| format!("clang-{number}"));
                 let mut names = of_same_release.into_iter().chain(["clang".to_owned()]);
-                names.find_map(|name| find_in([&folder], name)).map(Clang::at)
+                names.find_map(|name| find_in([&folder], name)).map(at)
             }
         }
     }
@@ -48,7 +50,7 @@ impl Clang {
         let source = if option.is_some() { "--clang-path" } else { VARIABLE };
         let path = named_program(&name)
             .with_context(|| format!("clang {} not found; {source} names it", printable_path(&name)))?;
-        Ok(Some(Clang::at(path)))
+        Ok(Some(Clang::at(path, source)))
     }
 
     /// Finds a clang new enough to read bitcode from release `producer`, preferring the calling clang.
@@ -59,15 +61,17 @@ impl Clang {
         let path = folders_in("PATH");
         let of_producer = || {
             let Release(number) = producer?;
-            find_in(&path, format!("clang-{number}"))
-                .or_else(|| find_in([&format!("/usr/lib/llvm-{number}/bin").into()], "clang"))
+            let found = find_in(&path, format!("clang-{number}"))
+                .or_else(|| find_in([&format!("/usr/lib/llvm-{number}/bin").into()], "clang"));
+            Some(Clang::at(found?, "the release that wrote the bitcode"))
         };
+        let in_path = |program: PathBuf| Clang::at(program, "PATH");
         let any_release =
-            || path.iter().flat_map(|folder| versioned(folder, "clang-")).map(|(_, program)| program);
+            path.iter().flat_map(|folder| versioned(folder, "clang-")).map(|(_, program)| in_path(program));
         let others = std::iter::once_with(of_producer)
-            .chain(std::iter::once_with(|| find_in(&path, "clang")))
+            .chain(std::iter::once_with(|| find_in(&path, "clang").map(in_path)))
             .flatten();
-        let mut candidates = Clang::caller().into_iter().chain(others.chain(any_release()).map(Clang::at));
+        let mut candidates = Clang::caller().into_iter().chain(others).chain(any_release);
         candidates.find(|clang| clang.release.is_none_or(|release| Some(release) >= producer)).with_context(|| {
             let wanted = producer.map_or("clang".to_owned(), |Release(number)| format!("clang {number} or later"));
             format!("{wanted} not found; looked at the program that started this link, in PATH and in /usr/lib/llvm-*; name one with --clang-path or {VARIABLE}")

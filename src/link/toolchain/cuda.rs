@@ -1,7 +1,7 @@
 //! Finds the one CUDA toolkit that all of a link's NVIDIA tools come from.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use bstr::ByteSlice;
@@ -12,7 +12,7 @@ use crate::sys::file;
 use crate::sys::process::Command;
 use crate::target::CudaVersion;
 
-const VARIABLES: [&str; 4] = ["CUDA_PATH", "CUDA_HOME", "CUDA_ROOT", "CUDAToolkit_ROOT"];
+pub const VARIABLES: [&str; 4] = ["CUDA_PATH", "CUDA_HOME", "CUDA_ROOT", "CUDAToolkit_ROOT"];
 
 #[derive(Clone, Debug)]
 pub struct Toolkit {
@@ -22,6 +22,7 @@ pub struct Toolkit {
 }
 
 /// What a link's inputs say about the toolkit that suits them.
+#[derive(Default)]
 pub struct Clues<'a> {
     /// The libcudart on the link line, which is usually inside a toolkit.
     pub runtime: Option<&'a Path>,
@@ -103,6 +104,9 @@ impl Toolkit {
             let roots = [2, 4].into_iter().filter_map(|depth| library.ancestors().nth(depth));
             candidates.extend(roots.map(at("the link's libcudart")));
         }
+        candidates.extend(
+            in_python_environment().iter().map(PathBuf::as_path).map(at("fatlink's Python environment")),
+        );
         let mut installed: Vec<PathBuf> = ["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from).into();
         installed.extend(versioned(Path::new("/usr/local"), "cuda-").into_iter().map(|(_, root)| root));
         candidates.extend(installed.iter().map(PathBuf::as_path).map(at("the usual install folders")));
@@ -137,6 +141,24 @@ impl Toolkit {
         CudaVersion::of_banner(&banner)
             .with_context(|| format!("{} --version names no CUDA release", printable_path(&nvlink)))
     }
+}
+
+/// The toolkits of NVIDIA's wheels, `nvidia/cu13` and later, that pip has installed together with fatlink.
+fn in_python_environment() -> Vec<PathBuf> {
+    let program = env::current_exe().unwrap_or_default();
+    let Some(prefix) = program.ancestors().nth(2) else { return Vec::new() };
+    let libraries =
+        ["lib", "lib64"].into_iter().flat_map(|name| fs::read_dir(prefix.join(name))).flatten().flatten();
+    let mut pythons: Vec<PathBuf> = libraries
+        .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"python3"))
+        .map(|entry| entry.path())
+        .collect();
+    pythons.sort();
+    let sites =
+        pythons.iter().flat_map(|python| ["site-packages", "dist-packages"].map(|name| python.join(name)));
+    // `pip install --target` puts the packages beside `bin`.
+    let toolkits = sites.chain([prefix.to_owned()]).flat_map(|site| versioned(&site.join("nvidia"), "cu"));
+    toolkits.map(|(_, root)| root).collect()
 }
 
 /// The version of the headers in `folder/include`.

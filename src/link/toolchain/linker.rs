@@ -15,7 +15,7 @@ use crate::origin::printable_path;
 use crate::sys::path::os_string;
 use crate::sys::process::Command;
 
-const VARIABLE: &str = "FATLINK_LINKER";
+pub const VARIABLE: &str = "FATLINK_LINKER";
 
 /// Linkers differ in their options, in which archive members they take, and in where they look for libraries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +28,30 @@ pub enum Flavor {
 }
 
 impl Flavor {
+    /// The name under which such a linker is usually installed.
+    pub fn program(self) -> &'static str {
+        match self {
+            Flavor::Bfd => "ld.bfd",
+            Flavor::Gold => "ld.gold",
+            Flavor::Lld => "ld.lld",
+            Flavor::Mold => "ld.mold",
+            Flavor::Wild => "wild",
+        }
+    }
+
+    /// Identifies a linker by the first line of its `--version`.
+    pub fn of_banner(banner: &str) -> Option<Flavor> {
+        // The others say that they are compatible with GNU ld.
+        let known = [
+            ("LLD", Flavor::Lld),
+            ("mold", Flavor::Mold),
+            ("Wild", Flavor::Wild),
+            ("GNU gold", Flavor::Gold),
+            ("GNU ld", Flavor::Bfd),
+        ];
+        known.into_iter().find(|(name, _)| banner.contains(name)).map(|(_, flavor)| flavor)
+    }
+
     /// Identifies a linker by its file name after resolving symlinks, since `ld` may be any flavor.
     fn of(linker: &Path) -> Flavor {
         let real = linker.canonicalize().unwrap_or_else(|_| linker.to_owned());
@@ -41,23 +65,25 @@ impl Flavor {
 #[derive(Clone, Debug)]
 pub struct Linker {
     pub path: PathBuf,
+    /// How it was found, for messages.
+    pub source: &'static str,
     flavor: Flavor,
     default_dirs: OnceLock<Vec<OsString>>,
 }
 
 impl Linker {
-    fn at(path: PathBuf) -> Linker {
-        Linker { flavor: Flavor::of(&path), path, default_dirs: OnceLock::new() }
+    fn at(path: PathBuf, source: &'static str) -> Linker {
+        Linker { flavor: Flavor::of(&path), path, source, default_dirs: OnceLock::new() }
     }
 
     /// Finds the linker that `requested` (`--linker-path`) names or, without it, the one named like
     /// `invoked_as` (`argv[0]`). Each of `triples` is tried as a prefix of that name, as in a cross
     /// toolchain.
     pub fn find(requested: Option<&Path>, invoked_as: &Path, triples: &[String]) -> Result<Linker> {
-        let named = |name: &Path, source: &str| -> Result<Linker> {
+        let named = |name: &Path, source: &'static str| -> Result<Linker> {
             let path = named_program(name).filter(|path| !is_fatlink(path));
             let place = if name.components().count() > 1 { "" } else { " in PATH" };
-            path.map(Linker::at).with_context(|| {
+            path.map(|path| Linker::at(path, source)).with_context(|| {
                 format!("linker {} not found{place}; {source} names it", printable_path(name))
             })
         };
@@ -74,19 +100,22 @@ impl Linker {
                 None => "ld".into(),
             },
         };
-        let mut folders: Vec<PathBuf> = folders_in("COMPILER_PATH");
-        folders.extend(Clang::caller().map(|clang| clang.folder()));
-        folders.extend(folders_in("PATH"));
+        let places = [
+            ("COMPILER_PATH", folders_in("COMPILER_PATH")),
+            ("the compiler's folder", Vec::from_iter(Clang::caller().map(|clang| clang.folder()))),
+            ("PATH", folders_in("PATH")),
+        ];
+        let find = |name: OsString| {
+            places.iter().find_map(|(source, folders)| Some(Linker::at(find_in(folders, &name)?, source)))
+        };
         let prefixed =
             triples.iter().map(|triple| os_string(&[triple.as_bytes(), b"-", name.as_bytes()].concat()));
-        let path = prefixed.chain([name.clone()]).find_map(|name| find_in(&folders, name));
-        let path = path.with_context(|| {
+        prefixed.chain([name.clone()]).find_map(find).with_context(|| {
             format!(
                 "linker {} not found; looked in COMPILER_PATH, beside the compiler and in PATH",
                 printable_path(&name)
             )
-        })?;
-        Ok(Linker::at(path))
+        })
     }
 
     pub fn flavor(&self) -> Flavor {

@@ -11,6 +11,12 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Result, ensure};
+use bstr::ByteSlice;
+
+use crate::origin::{Printable, printable_path};
+use crate::sys::process::Command;
+
 /// The file name of the linker wrapper, which every linker shim is a symlink to.
 pub const WRAPPER_PROGRAM: &str = "fatlink-ld";
 
@@ -18,17 +24,34 @@ fn is_executable(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
 }
 
-/// Whether `path` resolves to this program, or to the linker wrapper of any fatlink installation.
+/// Whether `path` resolves to this program, or to one that the shims of any fatlink installation lead to.
 fn is_fatlink(path: &Path) -> bool {
-    path.canonicalize()
-        .is_ok_and(|real| real.ends_with(WRAPPER_PROGRAM) || env::current_exe().is_ok_and(|us| us == real))
+    path.canonicalize().is_ok_and(|real| {
+        real.ends_with(WRAPPER_PROGRAM)
+            || real.ends_with("fatlink")
+            || env::current_exe().is_ok_and(|us| us == real)
+    })
 }
 
-fn variable(name: &str) -> Option<PathBuf> {
+/// Runs `program --version`, and returns the line that names its version.
+pub fn banner(program: &Path) -> Result<String> {
+    let (status, output) = Command::new(program).arg("--version").query()?;
+    let of_nvidia = output.lines().find(|line| line.starts_with(b"Cuda compilation tools"));
+    let line = of_nvidia.or(output.lines().next()).map(|line| Printable(line).to_string());
+    ensure!(
+        status.success(),
+        "{} --version fails: {}",
+        printable_path(program),
+        line.unwrap_or(status.to_string())
+    );
+    line.with_context(|| format!("{} --version prints nothing", printable_path(program)))
+}
+
+pub fn variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
-fn folders_in(name: &str) -> Vec<PathBuf> {
+pub fn folders_in(name: &str) -> Vec<PathBuf> {
     env::var_os(name).map(|list| env::split_paths(&list).collect()).unwrap_or_default()
 }
 
@@ -41,7 +64,7 @@ fn find_in<'a>(folders: impl IntoIterator<Item = &'a PathBuf>, name: impl AsRef<
 }
 
 /// A program that the user named: a path, or a bare name to look up in `PATH`.
-fn named_program(name: &Path) -> Option<PathBuf> {
+pub fn named_program(name: &Path) -> Option<PathBuf> {
     if name.components().count() > 1 {
         is_executable(name).then(|| name.to_owned())
     } else {
