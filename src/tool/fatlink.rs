@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Parser;
 
 use super::inspect::{check, diff, extract, ls, prune, size};
-use super::{cache, manuals, shims};
+use super::{cache, doctor, manuals, shims};
 
 /// Sets up and inspects GPU offload builds.
 #[derive(Parser)]
@@ -44,7 +44,11 @@ pub enum Arguments {
     /// Show or clear the cache of device links
     #[command(after_help = "Example:\n  FATLINK_CACHE=~/.cache/fatlink/links fatlink cache --clear")]
     Cache(cache::Arguments),
-
+    /// Show which tools a link would use, and what is missing or mismatched
+    #[command(
+        after_help = "Exits with 1 if it finds an error.\n\nExamples:\n  fatlink doctor\n  fatlink doctor main.o libkernels.a -L/opt/cuda/lib64 -lcudart"
+    )]
+    Doctor(doctor::Arguments),
     /// Install the manual pages of all four programs, and completions for bash, zsh and fish
     #[command(after_help = "Example:\n  fatlink manuals ~/.local/share")]
     Manuals(manuals::Arguments),
@@ -60,6 +64,7 @@ pub fn run(args: impl Iterator<Item = OsString>) -> Result<u8> {
     match Arguments::parse_from(args) {
         Arguments::Shims(arguments) => shims::run(arguments),
         Arguments::Cache(arguments) => cache::run(arguments),
+        Arguments::Doctor(arguments) => doctor::run(arguments),
         Arguments::Manuals(arguments) => manuals::run(arguments),
         Arguments::Ls(arguments) => ls::run(arguments),
         Arguments::Extract(arguments) => extract::run(arguments),

@@ -1,6 +1,7 @@
 //! The programs. Each file in `src/bin` only starts one of these.
 
 mod cache;
+mod doctor;
 pub(crate) mod embed;
 mod export;
 mod fatlink;
@@ -55,12 +56,15 @@ impl Program {
         }
     }
 
+    // With this and `run` inlined, each program holds only its own code.
+    #[inline(always)]
     pub fn main(self) -> ExitCode {
         let result = self.run();
         signals::block_if_signalled();
         ExitCode::from(result.unwrap_or_else(|error| self.fail(error)))
     }
 
+    #[inline(always)]
     fn run(self) -> Result<u8> {
         forget_empty_tmpdir();
         signals::reset();

@@ -25,7 +25,7 @@ const SHIMS: [(&str, &[&str]); 2] = [
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Where to put the links [default: under $XDG_DATA_HOME or ~/.local/share]
+    /// Where to put the links [default: the installation's libexec/fatlink if it has them, else under $XDG_DATA_HOME or ~/.local/share]
     folder: Option<PathBuf>,
 
     /// Make relative links, which can be moved together with the programs, as from a package's staging folder
@@ -49,7 +49,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 /// The folder that fatlink was started from, without resolving symlinks where possible. A package manager may
 /// fill it with symlinks into a versioned folder that the next upgrade removes. Compilers silently skip a
 /// dangling shim, so the shims must point to those symlinks and not to the versioned folder.
-fn installation() -> Result<PathBuf> {
+pub fn installation() -> Result<PathBuf> {
     let us = env::current_exe().context("cannot find where fatlink is installed")?;
     let real = folder_of(&us);
     let is_complete = |folder: &PathBuf| {
@@ -73,24 +73,103 @@ fn fill_chosen_folder(folder: &Path, mut programs: PathBuf, relative: bool) -> R
     fill(&folder, &programs).map(|()| folder)
 }
 
-/// Fills the default shim folder. Each installation has its own, which keeps its name across in-place
-/// upgrades. It is not under the cache folder, because builds record its path and compilers silently ignore a
-/// `-B` folder that has been deleted.
+/// Fills the default shim folder, or failing that the next best. Failing is the last resort, because
+/// `-B"$(fatlink shims)"` would become a bare `-B`, and build without fatlink.
 fn fill_default_folder(programs: &Path) -> Result<PathBuf> {
-    let installation = blake3::hash(programs.as_os_str().as_bytes()).to_hex();
-    let fill_below = |parent: PathBuf| -> Result<PathBuf> {
-        let folder = parent.join(format!("shims-{}", &installation[..12]));
+    if let Some(folder) = installed_folder(programs) {
+        return Ok(folder);
+    }
+    let fill_private = |folder: PathBuf| -> Result<PathBuf> {
         make_private(&folder).with_context(|| cannot_make(&folder))?;
         fill(&folder, programs).map(|()| folder)
     };
+    let error = match home_folder(programs).and_then(fill_private) {
+        Ok(folder) => return Ok(folder),
+        Err(error) => error,
+    };
+    // Unlike a temporary folder, this one lasts as long as the programs, and every node of a cluster sees it.
+    if let Some(folder) = libexec_folder(programs)
+        && fill_installation(&folder, programs).is_ok()
+    {
+        return Ok(folder);
+    }
+    let mut temporary = temporary_folders(programs).into_iter();
+    let Some(folder) = temporary.find_map(|folder| fill_private(folder).ok()) else {
+        bail!("{error:#}; name a folder that you can write to, or set XDG_DATA_HOME to one");
+    };
+    report::message(
+        "fatlink",
+        "warning",
+        format_args!("{error:#}; using {}", printable_path(folder_of(&folder))),
+    );
+    Ok(folder)
+}
+
+/// The default shim folder, if it has been made.
+pub fn existing_folder(programs: &Path) -> Option<PathBuf> {
+    let mut private = home_folder(programs).into_iter().chain(temporary_folders(programs));
+    installed_folder(programs).or_else(|| private.find(|folder| is_filled(folder, programs)))
+}
+
+/// The shim folders in the home folder whose programs are gone, each with where those were.
+pub fn dangling_folders() -> Vec<(PathBuf, PathBuf)> {
+    let folders =
+        data_folder().into_iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
+    let dangling = |folder: PathBuf| {
+        let target = fs::read_link(folder.join("ld")).ok().filter(|target| !folder.join(target).exists())?;
+        Some((folder, folder_of(&target).to_owned()))
+    };
+    folders.filter_map(dangling).collect()
+}
+
+/// Not the cache folder, because builds record the shims' path and compilers silently ignore a `-B` folder
+/// that has been deleted.
+fn data_folder() -> Result<PathBuf> {
     let configured = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let data =
-        configured.or_else(|| Some(env::home_dir()?.join(".local/share"))).context("there is no home folder");
-    // Fall back rather than fail: `-B"$(fatlink shims)"` would become a bare `-B`, and build without fatlink.
-    data.and_then(|data| fill_below(data.join("fatlink"))).or_else(|error| {
-        let shared = format!("/var/tmp/fatlink-{}", geteuid().as_raw());
-        report::message("fatlink", "warning", format_args!("{error:#}; using {shared}"));
-        fill_below(shared.into())
+    let data = configured.or_else(|| Some(env::home_dir()?.join(".local/share")));
+    Ok(data.context("there is no home folder")?.join("fatlink"))
+}
+
+/// Each installation has its own folder, which keeps its name across in-place upgrades.
+fn folder_name(programs: &Path) -> String {
+    format!("shims-{}", &blake3::hash(programs.as_os_str().as_bytes()).to_hex()[..12])
+}
+
+fn home_folder(programs: &Path) -> Result<PathBuf> {
+    Ok(data_folder()?.join(folder_name(programs)))
+}
+
+fn temporary_folders(programs: &Path) -> [PathBuf; 2] {
+    let user = format!("fatlink-{}", geteuid().as_raw());
+    ["/var/tmp", "/tmp"].map(|parent| Path::new(parent).join(&user).join(folder_name(programs)))
+}
+
+fn libexec_folder(programs: &Path) -> Option<PathBuf> {
+    programs.ends_with("bin").then(|| programs.with_file_name("libexec/fatlink"))
+}
+
+/// The shims that came with the programs, if only the owner of those, or root, can change them.
+fn installed_folder(programs: &Path) -> Option<PathBuf> {
+    let folder = libexec_folder(programs)?;
+    let owners = [0, programs.metadata().ok()?.uid()];
+    let is_trusted = |path: &Path| {
+        path.symlink_metadata().is_ok_and(|found| owners.contains(&found.uid()) && found.mode() & 0o002 == 0)
+    };
+    (is_trusted(folder_of(&folder)) && is_trusted(&folder) && is_filled(&folder, programs)).then_some(folder)
+}
+
+/// Puts the shims into an installation of the user's own, such as a Python environment.
+fn fill_installation(folder: &Path, programs: &Path) -> Result<()> {
+    ensure!(programs.metadata()?.uid() == geteuid().as_raw(), "it is another user's");
+    DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
+    fill(folder, programs)?;
+    installed_folder(programs).map(drop).context("other users can change it")
+}
+
+fn is_filled(folder: &Path, programs: &Path) -> bool {
+    SHIMS.iter().all(|(program, names)| {
+        let real = programs.join(program).canonicalize().ok();
+        real.is_some() && names.iter().all(|name| folder.join(name).canonicalize().ok() == real)
     })
 }
 

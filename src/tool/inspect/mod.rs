@@ -7,7 +7,7 @@ mod findings;
 pub mod ls;
 pub mod prune;
 pub mod size;
-mod terminal;
+pub mod terminal;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
