@@ -9,7 +9,9 @@ use bstr::ByteSlice;
 
 use super::inputs::Files;
 use super::mirror::Mirror;
-use crate::format::{Format, elf};
+use crate::format::Format;
+use crate::format::elf::Elf;
+use crate::input::part::Part;
 use crate::link::args::linker::{Item, LinkLine};
 use crate::link::args::linker_options::{Word, classify};
 use crate::link::args::request::Request;
@@ -102,7 +104,8 @@ pub fn for_linker(
     files: &Files,
 ) -> Vec<OsString> {
     // Compilers name their LTO plugin in every link, and the other machine may lack it.
-    let needs_plugin = files.values().any(|part| has_lto_code(&part.data));
+    let needs_plugin =
+        files.values().flat_map(|file| file.readable_members().parts).any(|object| has_lto_code(&object));
     let mut args: Vec<OsString> = Vec::new();
     for arg in linker_arguments(request) {
         let is_of_plugin = arg.is_among(&["plugin", "plugin-opt"]);
@@ -141,11 +144,14 @@ fn is_device(path: &Path) -> bool {
         || path.metadata().is_ok_and(|found| found.file_type().is_char_device())
 }
 
-fn has_lto_code(data: &[u8]) -> bool {
-    const SIGNS: [&[u8]; 3] = [b".gnu.lto_", b".llvm.lto", b"BC\xC0\xDE"];
-    let is_thin = data.starts_with(crate::format::archive::THIN_MAGIC);
-    let may_hold_objects = !elf::is_shared(data) && Format::of(data) != Format::Unknown;
-    is_thin || (may_hold_objects && SIGNS.iter().any(|sign| data.contains_str(sign)))
+fn has_lto_code(object: &Part) -> bool {
+    let has_section = |elf: Elf| {
+        let is_of_lto = |section| {
+            [&b".gnu.lto_"[..], b".llvm.lto"].iter().any(|name| elf.name_starts_with(section, name))
+        };
+        elf.sections.iter().any(is_of_lto)
+    };
+    Format::of(&object.data) == Format::Bitcode || Elf::parse(&object.data).is_ok_and(has_section)
 }
 
 /// Moves the files that gcc's and LLVM's plugins read or write.

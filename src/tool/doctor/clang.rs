@@ -97,5 +97,5 @@ pub fn check(report: &mut Report, request: &Request, survey: &Survey) {
 /// Asks clang where one of its tools is. It answers with the bare name if it finds none.
 fn program_of(clang: &Clang, name: &str) -> Option<PathBuf> {
     let (_, answer) = Command::new(&clang.path).joined("-print-prog-name=", name).query().ok()?;
-    named_program(os_string(answer.lines().last()?).as_ref())
+    named_program(os_string(answer.lines().next_back()?).as_ref())
 }

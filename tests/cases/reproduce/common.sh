@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # --wrapper-reproduce. Each case links in the folder `build`, removes it, and replays the link somewhere else.
 # shellcheck source=tests/cases/prelude.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../prelude.sh"
