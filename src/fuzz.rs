@@ -185,7 +185,8 @@ fn inspect_file(data: &Bytes) -> Result<()> {
         scanned,
         size::measure(&inventory, &[Dimension::Section, Dimension::Gpu, Dimension::Kernel], jobs).map(drop),
         losses::find(&inventory, jobs).and_then(|findings| {
-            gpus.iter().try_for_each(|gpu| check::check(&inventory, &findings, gpu).map(drop))
+            let mut checker = check::Checker::new(&inventory, &findings, jobs);
+            gpus.iter().try_for_each(|gpu| checker.reports(gpu).map(drop))
         }),
         if Bitcode::parse(data).is_ok() || crate::format::elf::is_linked(data) {
             Ok(())

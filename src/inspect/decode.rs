@@ -34,6 +34,13 @@ pub fn each<T: Send + Sync>(
     Ok(parallel::try_map(&streams, jobs, size, run)?.into_iter().flatten().collect())
 }
 
+/// Whether fatlink can read the names in the image.
+pub fn has_symbols(image: &DeviceImage) -> bool {
+    let is_readable = |format: Format| format.is_elf() || matches!(format, Format::Ptx | Format::Bitcode);
+    image.method != Method::Opaque
+        && matches!(image.format, ImageFormat::Known(format) if is_readable(format))
+}
+
 /// The kernels of an image, by name.
 pub fn kernels(image: &DeviceImage, data: &[u8]) -> Result<Vec<Kernel>> {
     let mut kernels = match image.format {

@@ -6,7 +6,6 @@ use rustc_hash::FxHashSet;
 use super::decode;
 use super::gpu::{Choice, Readiness};
 use crate::format::elf::Elf;
-use crate::format::stored::Method;
 use crate::format::{Format, ptx, symbols};
 use crate::input::image::{DeviceImage, ImageFormat};
 use crate::sys::parallel::JobLimit;
@@ -73,7 +72,7 @@ fn defined_names(image: &DeviceImage, data: &[u8]) -> Result<Option<Names>> {
         Ok(defined.map(|symbol| symbol.name.to_vec()).collect())
     };
     Ok(Some(match image.format {
-        _ if image.method == Method::Opaque => return Ok(None),
+        _ if !decode::has_symbols(image) => return Ok(None),
         // CUDA finds local symbols too.
         ImageFormat::Known(Format::Cubin) => {
             let symbols = Elf::parse(data)?.named_symbols()?;
@@ -82,7 +81,6 @@ fn defined_names(image: &DeviceImage, data: &[u8]) -> Result<Option<Names>> {
         ImageFormat::Known(Format::Ptx) => {
             global()?.into_iter().chain(ptx::kernels(data).into_iter().map(|kernel| kernel.name)).collect()
         }
-        ImageFormat::Known(Format::AmdCodeObject | Format::Elf | Format::Bitcode) => global()?,
-        _ => return Ok(None),
+        _ => global()?,
     }))
 }

@@ -7,7 +7,7 @@ use crate::input::image::DeviceImage;
 use crate::origin::Origin;
 use crate::target::OffloadKind;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Findings<'a> {
     pub losses: Vec<Loss<'a>>,
     /// By image number, the registered names that an image lacks and other images of its container define.
@@ -16,6 +16,7 @@ pub struct Findings<'a> {
 }
 
 /// A fault that breaks the program on every GPU.
+#[derive(Clone)]
 pub struct Loss<'a> {
     pub origin: &'a Origin,
     pub kind: OffloadKind,
@@ -45,11 +46,17 @@ pub enum Unchecked {
     UnreadableImage,
     HiddenImages,
     NoHostAddresses,
+    EmptiedContainers,
 }
 
 impl<'a> Findings<'a> {
     pub fn is_clean(&self) -> bool {
         self.losses.is_empty() && self.incomplete.is_empty()
+    }
+
+    /// Only the findings that concern every GPU.
+    pub fn for_all_gpus(&self) -> Findings<'a> {
+        Findings { incomplete: BTreeMap::new(), ..self.clone() }
     }
 
     /// Does nothing if there are no names.

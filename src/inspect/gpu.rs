@@ -5,18 +5,17 @@ use std::fmt::{self, Display};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::inventory::Member;
 use super::{decode, host_entries};
-use crate::format::stored::Method;
 use crate::format::symbols::{self, State};
 use crate::format::{Format, amdgpu, cubin, cuda_records, elf};
 use crate::input::image::{DeviceImage, ImageFormat};
 use crate::input::walk::Contents;
 use crate::origin::Printable;
 use crate::sys::parallel::JobLimit;
-use crate::target::{Consumer, Form, OffloadKind, Sm, Target, split_target_id};
+use crate::target::{Consumer, Form, OffloadKind, Sm, Target, known, split_target_id};
 
 const AMD_FEATURES: [&str; 2] = ["sramecc", "xnack"];
 
@@ -24,9 +23,9 @@ const AMD_FEATURES: [&str; 2] = ["sramecc", "xnack"];
 pub struct Gpu(pub Target);
 
 impl FromStr for Gpu {
-    type Err = &'static str;
+    type Err = String;
 
-    fn from_str(name: &str) -> Result<Gpu, &'static str> {
+    fn from_str(name: &str) -> Result<Gpu, String> {
         let (processor, features) = split_target_id(name);
         let is_amd_model =
             |model: &str| model.len() >= 3 && model.bytes().all(|byte| byte.is_ascii_hexdigit());
@@ -39,7 +38,13 @@ impl FromStr for Gpu {
             None if name.starts_with("sm_") && Sm::parse(name).is_some_and(|sm| sm.number >= 10) => {
                 cubin::TRIPLE
             }
-            _ => return Err("name a GPU as in sm_89, gfx1100 or gfx90a:sramecc+:xnack-"),
+            _ => {
+                let nearest = known::nearest(name).into_iter().next().filter(|near| {
+                    *near != processor && strsim::levenshtein(near, &processor.to_lowercase()) <= 1
+                });
+                let hint = nearest.map(|near| format!("; did you mean {near}?")).unwrap_or_default();
+                return Err(format!("name a GPU as in sm_89, gfx1100 or gfx90a:sramecc+:xnack-{hint}"));
+            }
         };
         Ok(Gpu(Target { triple: triple.to_owned(), arch: name.to_owned() }))
     }
@@ -70,6 +75,7 @@ impl Readiness {
             ImageFormat::Numbered(_) | ImageFormat::Known(Format::Unknown) => None,
             ImageFormat::LtoIr if elf::is_linked(&image.holder.part.data) => None,
             ImageFormat::Known(Format::Spirv) => Some(Readiness::Jit),
+            _ if image.target.is_amd_spirv() => Some(Readiness::Jit),
             _ if image.form() == Form::Machine || awaits_link => Some(Readiness::Native),
             _ => Some(Readiness::Jit),
         }
@@ -77,6 +83,20 @@ impl Readiness {
 }
 
 impl Gpu {
+    /// Refuses a name that no GPU has. One that is newer than fatlink passes if any of `images` is built for it.
+    pub fn ensure_exists<'a>(&self, mut images: impl Iterator<Item = &'a DeviceImage>) -> Result<()> {
+        let (name, _) = split_target_id(&self.0.arch);
+        let is_for_it = |image: &DeviceImage| {
+            split_target_id(&image.target.arch).0 == name || image.target.gpus().iter().any(|gpu| gpu == name)
+        };
+        ensure!(
+            known::is_known(name) || images.any(is_for_it),
+            "no GPU is called {name}, and no image is built for it; did you mean {}?",
+            known::nearest(name).join(" or ")
+        );
+        Ok(())
+    }
+
     /// If the image runs on this GPU: how ready it is, and its distance from the GPU.
     pub fn fit(&self, image: &DeviceImage) -> Option<(Readiness, u32)> {
         Some((Readiness::of(image)?, image.fit(&self.0, Consumer::Gpu)?))
@@ -177,8 +197,7 @@ impl<'a> Choice<'a> {
         };
         // nvcc's kernels have no offload entries, so assume that the host can launch any of them.
         let launches_any = self.images.len() > 1 && is_nvcc_device_linked();
-        if (entries.is_empty() && !launches_any) || subset.iter().any(|image| image.method == Method::Opaque)
-        {
+        if (entries.is_empty() && !launches_any) || subset.iter().any(|image| !decode::has_symbols(image)) {
             return Ok(Vec::new());
         }
         let kernels =

@@ -1,5 +1,7 @@
 //! The kernels and variables that host code expects to find on the device.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 
 use crate::format::Format;
@@ -42,4 +44,16 @@ pub fn registrations<'a>(elf: &Elf<'a>) -> Result<Vec<Registration<'a>>> {
         add(entries, false);
     }
     Ok(found)
+}
+
+/// The strings in read-only data that could be the names of symbols. Code without entries registers by these.
+pub fn strings<'a>(elf: &Elf<'a>) -> Result<BTreeSet<&'a [u8]>> {
+    let is_name_byte = |byte: &u8| byte.is_ascii_alphanumeric() || b"_$.".contains(byte);
+    let mut strings: BTreeSet<&[u8]> = BTreeSet::new();
+    let mut read = elf.reader();
+    for section in elf.sections.iter().filter(|section| elf.name_starts_with(section, b".rodata")) {
+        let pieces = read(section)?.split(|&byte| byte == 0);
+        strings.extend(pieces.filter(|piece| !piece.is_empty() && piece.iter().all(is_name_byte)));
+    }
+    Ok(strings)
 }

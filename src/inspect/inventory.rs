@@ -60,7 +60,7 @@ impl Member {
     }
 
     /// Whether this has device images or offload entries. Entries count even if their device code is missing.
-    fn has_offload_content(&self) -> bool {
+    pub fn has_offload_content(&self) -> bool {
         let has_entries = || match Carrier::parse(&self.part.data) {
             Ok(Carrier::Elf(elf)) => entries::tables_of(&elf).is_ok_and(|tables| !tables.is_empty()),
             _ => false,

@@ -12,7 +12,7 @@ use super::findings::{Fault, Findings, Unchecked};
 use super::gpu::Choice;
 use super::host_entries;
 use super::inventory::{Inventory, Member};
-use super::self_registered;
+use super::{emptied, self_registered};
 use crate::format::Format;
 use crate::format::elf::Elf;
 use crate::format::entries::Entry;
@@ -27,6 +27,9 @@ pub fn find(inventory: &Inventory, jobs: JobLimit) -> Result<Findings<'_>> {
         let origin = &member.part.origin;
         if member.images.iter().any(|image| image.is_relocatable && !image.is_leftover()) {
             findings.cannot_check(origin, Unchecked::AwaitsLink);
+        }
+        if !emptied::containers(member)?.is_empty() {
+            findings.cannot_check(origin, Unchecked::EmptiedContainers);
         }
         if Format::of(&member.part.data) == Format::Elf {
             check_host_file(member, jobs, &mut findings)?;
@@ -64,6 +67,8 @@ fn check_host_file<'a>(member: &'a Member, jobs: JobLimit, findings: &mut Findin
             check_names(origin, kind, names, &containers[index], findings);
         } else if of_kind().any(|(_, container)| container.has_unreadable) {
             findings.cannot_check(origin, Unchecked::UnreadableImage);
+        } else if !emptied::containers(member)?.is_empty() {
+            findings.cannot_check(origin, Unchecked::EmptiedContainers);
         } else if may_hide_images(member, &elf) {
             findings.cannot_check(origin, Unchecked::HiddenImages);
         } else {

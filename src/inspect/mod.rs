@@ -2,11 +2,14 @@
 //!
 //! These modules compute; `tool/inspect` prints.
 
+pub mod baseline;
+pub mod catalog;
 pub mod check;
 pub mod decode;
 mod definitions;
 pub mod diff;
 mod duplicates;
+mod emptied;
 pub mod filter;
 pub mod findings;
 pub mod gpu;

@@ -10,6 +10,7 @@ use super::definitions::{self, Definitions};
 use super::findings::{Fault, Findings, Unchecked};
 use super::gpu::Choice;
 use super::inventory::Member;
+use super::{emptied, host_entries};
 use crate::format::cuda_records;
 use crate::format::elf::Elf;
 use crate::format::host_references::{self, PatternSet};
@@ -24,7 +25,13 @@ pub fn check<'a>(
     jobs: JobLimit,
     findings: &mut Findings<'a>,
 ) -> Result<()> {
-    let host = Host { origin: &member.part.origin, elf, choices, jobs };
+    let host = Host {
+        origin: &member.part.origin,
+        elf,
+        choices,
+        jobs,
+        has_emptied: !emptied::containers(member)?.is_empty(),
+    };
     host.check_bundles(findings)?;
     host.check_device_links(findings)
 }
@@ -39,6 +46,7 @@ struct Host<'a, 'b> {
     elf: &'b Elf<'a>,
     choices: &'b [Choice<'a>],
     jobs: JobLimit,
+    has_emptied: bool,
 }
 
 impl<'a> Host<'a, '_> {
@@ -91,6 +99,8 @@ impl<'a> Host<'a, '_> {
         }
         if linked.iter().chain(&whole).any(|container| container.has_unreadable) {
             findings.cannot_check(self.origin, Unchecked::UnreadableImage);
+        } else if self.has_emptied {
+            findings.cannot_check(self.origin, Unchecked::EmptiedContainers);
         } else if offsets.len() > 1 {
             // One link's pattern may match a kernel that another link was right to drop.
             findings.cannot_check(self.origin, Unchecked::SeveralDeviceLinks);
@@ -117,18 +127,8 @@ impl<'a> Host<'a, '_> {
         definitions::read(&wanted, self.jobs)
     }
 
-    /// The strings in read-only data that could be the names of symbols.
     fn strings(&self) -> Result<BTreeSet<&'a [u8]>> {
-        let is_name_byte = |byte: &u8| byte.is_ascii_alphanumeric() || b"_$.".contains(byte);
-        let mut strings: BTreeSet<&[u8]> = BTreeSet::new();
-        let mut read = self.elf.reader();
-        for section in
-            self.elf.sections.iter().filter(|section| self.elf.name_starts_with(section, b".rodata"))
-        {
-            let pieces = read(section).with_context(|| self.origin.to_string())?.split(|&byte| byte == 0);
-            strings.extend(pieces.filter(|piece| !piece.is_empty() && piece.iter().all(is_name_byte)));
-        }
-        Ok(strings)
+        host_entries::strings(self.elf).with_context(|| self.origin.to_string())
     }
 }
 

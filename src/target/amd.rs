@@ -1,7 +1,7 @@
 //! AMD's processors, and the spellings of their triple.
 //!
 //! A processor that is missing here still links, since its name goes to clang as it is. The table only names
-//! bare code objects and says which processors run generic code.
+//! bare code objects, says which processors run generic code, and catches mistyped names in the inspector.
 
 /// The triple's first part up to LLVM 22. The runtimes and all releases of clang know this name.
 pub(super) const OLD_NAME: &str = "amdgcn";
@@ -46,6 +46,10 @@ pub fn name_of_number(number: u32) -> Option<&'static str> {
     let families =
         GENERIC_TARGETS.iter().flat_map(|(generic, processors)| processors.iter().chain([generic]));
     families.chain(OTHERS).find(|(known, _)| *known == number).map(|(_, name)| *name)
+}
+
+pub(super) fn processors() -> impl Iterator<Item = &'static str> {
+    GENERIC_TARGETS.iter().flat_map(|(_, processors)| *processors).chain(OTHERS).map(|(_, name)| *name)
 }
 
 /// Whether `processor` runs the code of the target `generic`.

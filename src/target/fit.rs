@@ -30,11 +30,11 @@ impl Target {
     /// Whether code built for `self` fits `gpu`, and if so its distance from it. Zero is an exact fit,
     /// and of several images the closest is the best.
     pub fn fit(&self, form: Form, gpu: &Target, consumer: Consumer) -> Option<u32> {
+        if self.is_amd_spirv() && consumer == Consumer::Gpu {
+            return (gpu.family() == Some(Family::Amd)).then_some(GENERIC);
+        }
         if self.processor() != gpu.processor() {
-            // The HIP runtime compiles AMD's flavour of SPIR-V for any AMD GPU.
-            let is_amd_spirv = self.family() == Some(Family::Spirv) && self.triple.ends_with("-amd-amdhsa");
-            let runs = is_amd_spirv && gpu.family() == Some(Family::Amd) && consumer == Consumer::Gpu;
-            return runs.then_some(GENERIC);
+            return None;
         }
         if self.is_generic() {
             return Some(if gpu.is_generic() { 0 } else { GENERIC });
@@ -78,6 +78,10 @@ impl Target {
 }
 
 fn nvidia_fit(code: Sm, form: Form, gpu: Sm, consumer: Consumer) -> Option<u32> {
+    // CUDA 13 renamed sm_101 to sm_110. Code under the GPU's own name is the closer fit.
+    if consumer == Consumer::Gpu && matches!((code.number, gpu.number), (101, 110) | (110, 101)) {
+        return Some(1);
+    }
     let steps = gpu.number.checked_sub(code.number)?;
     // Tegra parts run no other GPU's machine code, and no other GPU runs theirs.
     let is_tegra = |sm: Sm| matches!(sm.number, 53 | 62 | 72 | 87 | 88 | 101 | 110);
@@ -120,7 +124,11 @@ mod tests {
 
     fn fits(code: &str, form: Form, gpu: &str, consumer: Consumer) -> bool {
         let target = |arch: &str| {
-            let triple = if arch.starts_with("gfx") { "amdgcn-amd-amdhsa" } else { "nvptx64-nvidia-cuda" };
+            let triple = if !arch.starts_with("sm_") && arch != "generic" {
+                "amdgcn-amd-amdhsa"
+            } else {
+                "nvptx64-nvidia-cuda"
+            };
             Target { triple: triple.into(), arch: arch.into() }
         };
         target(code).fit(form, &target(gpu), consumer).is_some()
@@ -169,6 +177,10 @@ mod tests {
             ("sm_100f", Machine, "sm_103", true),
             ("sm_100f", Portable, "sm_120", false),
             ("sm_100a", Machine, "sm_103", false),
+            ("sm_101", Machine, "sm_110", true),
+            ("sm_110a", Machine, "sm_101", true),
+            ("sm_101", Machine, "sm_103", false),
+            ("amdgcnspirv", Bitcode, "gfx1100", true),
             ("gfx11-generic", Machine, "gfx1151", true),
             ("gfx9-generic", Machine, "gfx90a", false),
             ("gfx9-generic:xnack-", Machine, "gfx906:sramecc+:xnack-", true),

@@ -2,6 +2,7 @@
 
 pub mod amd;
 mod fit;
+pub mod known;
 
 use std::fmt::{self, Display};
 
@@ -200,6 +201,34 @@ pub struct Target {
 impl Target {
     pub fn family(&self) -> Option<Family> {
         Family::of(&self.triple)
+    }
+
+    /// Whether this is AMD's flavour of SPIR-V, which the HIP runtime compiles at start-up for any AMD GPU.
+    /// Clang's old driver gives it the triple of AMD's machine code in relocatable objects.
+    pub fn is_amd_spirv(&self) -> bool {
+        self.arch == "amdgcnspirv"
+            || (self.family() == Some(Family::Spirv) && self.triple.ends_with("-amd-amdhsa"))
+    }
+
+    /// Whose GPUs run the code, if it is for those of one vendor.
+    pub fn vendor(&self) -> Option<Family> {
+        if self.is_amd_spirv() {
+            return Some(Family::Amd);
+        }
+        self.family().filter(|family| matches!(family, Family::Nvidia | Family::Amd))
+    }
+
+    /// The names of the GPUs that the target stands for: `sm_90` for `sm_90a`, and a generic target's family.
+    pub fn gpus(&self) -> Vec<String> {
+        let (processor, features) = split_target_id(&self.arch);
+        match Sm::parse(processor) {
+            Some(sm) => vec![Sm { variant: SmVariant::Plain, ..sm }.to_string()],
+            None if processor.ends_with("-generic") => amd::processors()
+                .filter(|name| amd::covers(processor, name))
+                .map(|name| format!("{name}{features}"))
+                .collect(),
+            None => Vec::from_iter(processor.starts_with("gfx").then(|| self.arch.clone())),
+        }
     }
 
     pub fn processor(&self) -> &str {

@@ -1,17 +1,19 @@
 //! `fatlink check`: whether files run on the GPUs named.
 
-use std::io::{self, Write};
+use std::io::Write;
+use std::path::PathBuf;
 
-use anyhow::Result;
-use serde_json::{Value, json};
+use anyhow::{Result, ensure};
+use serde_json::Value;
 
-use super::terminal::{self, BAD, DOUBTFUL, FAINT, GOOD, Out, count, json_text, paint};
-use super::{Files, Reading, Top, findings, report_error};
-use crate::format::demangle::demangle;
-use crate::inspect::check::{self, Gap, Report, Verdict};
+use super::{Files, Reading, Top, findings, regressions, report_error, terminal, verdicts};
+use crate::inspect::baseline::{self, Regression};
+use crate::inspect::check::{Checker, Report, Verdict};
+use crate::inspect::findings::Findings;
 use crate::inspect::gpu::Gpu;
+use crate::inspect::inventory::Member;
 use crate::inspect::losses;
-use crate::origin::name_some;
+use crate::origin::printable_path;
 use crate::tool::is_closed_pipe;
 
 const RUNS: u8 = 0;
@@ -28,6 +30,10 @@ pub struct Arguments {
     /// Fail also where the driver would have to compile code at start-up
     #[arg(long)]
     no_jit: bool,
+    /// Fail only on what got worse since this earlier release: a file, a wheel or a folder. Without --gpu, for
+    /// every GPU that it has code for
+    #[arg(long, value_name = "OLD")]
+    baseline: Option<PathBuf>,
     #[command(flatten)]
     top: Top,
     /// Print the verdicts and every container that falls short as JSON
@@ -48,101 +54,84 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 }
 
 fn answer(arguments: &Arguments) -> Result<u8> {
-    let inventory = arguments.reading.inventory(&arguments.files.paths);
+    let (reading, jobs) = (&arguments.reading, arguments.reading.jobs());
+    let inventory = reading.inventory(&arguments.files.paths);
+    let old = reading.inventory(arguments.baseline.as_slice());
     // Give no verdict if an input is unreadable, since it could be mistaken for a verdict on all the inputs.
-    if !inventory.errors.is_empty() {
+    if !inventory.errors.is_empty() || !old.errors.is_empty() {
         return Ok(ERROR);
     }
-    let mut found = losses::find(&inventory, arguments.reading.jobs())?;
-    let mut reports: Vec<Report> = Vec::new();
-    for gpu in &arguments.gpu {
-        reports.extend(check::check(&inventory, &found, gpu)?);
+    if let Some(path) = &arguments.baseline {
+        // Anything would pass against it.
+        ensure!(
+            old.members().any(Member::has_offload_content),
+            "the baseline {} has no device code",
+            printable_path(path)
+        );
     }
-    // The reports say what the named GPUs' images lack, and other GPUs were not asked about.
-    if !reports.is_empty() {
-        found.incomplete.clear();
-    }
-    let verdict = |report: &Report| if found.is_clean() { report.verdict() } else { Verdict::CannotRun };
+    arguments.gpu.iter().try_for_each(|gpu| gpu.ensure_exists(inventory.images().chain(old.images())))?;
+    let gpus = if arguments.gpu.is_empty() { baseline::gpus_of(&old) } else { arguments.gpu.clone() };
 
-    let mut out = terminal::stdout();
-    if arguments.json {
-        let gpus: Vec<Value> = reports.iter().map(|report| report_record(report, verdict(report))).collect();
-        let mut record = findings::record(&found);
-        record["gpus"] = gpus.into();
-        terminal::write_json(&mut out, &record)?;
-    } else {
-        findings::write(&mut out, &found, arguments.top.limit())?;
-        for report in &reports {
-            write_report(&mut out, report, verdict(report), arguments.top.limit())?;
+    let (found, found_before) = (losses::find(&inventory, jobs)?, losses::find(&old, jobs)?);
+    let mut checker = Checker::new(&inventory, &found, jobs);
+    // The reports say what the named GPUs' images lack, and other GPUs were not asked about.
+    let [found, lost_before] =
+        [&found, &found_before].map(|all| if gpus.is_empty() { all.clone() } else { all.for_all_gpus() });
+    let mut worse: Option<Vec<Regression>> = None;
+    if arguments.baseline.is_some() {
+        let worse = worse.insert(baseline::compare_findings(&lost_before, &found));
+        let mut old_checker = Checker::new(&old, &found_before, jobs);
+        for gpu in &gpus {
+            worse.extend(baseline::compare(&mut old_checker, &mut checker, gpu, arguments.no_jit)?);
         }
-        if reports.is_empty() && found.is_clean() {
-            writeln!(out, "Found no lost device code. Add --gpu to check for a GPU.")?;
-        }
-        findings::write_unchecked(&mut out, &found)?;
     }
-    out.flush()?;
-    let passes = |report: &Report| match verdict(report) {
+    let mut reports: Vec<(Report, Verdict)> = Vec::new();
+    for gpu in &gpus {
+        for report in checker.reports(gpu)? {
+            let verdict = if found.is_clean() { report.verdict() } else { Verdict::CannotRun };
+            reports.push((report, verdict));
+        }
+    }
+    print(arguments, &found, &reports, worse.as_deref())?;
+
+    let runs = |(_, verdict): &(Report, Verdict)| match verdict {
         Verdict::Native => true,
         Verdict::Jit => !arguments.no_jit,
-        Verdict::CannotRun => false,
+        Verdict::Partial | Verdict::CannotRun => false,
     };
-    Ok(if found.is_clean() && reports.iter().all(passes) { RUNS } else { DOES_NOT_RUN })
+    let passes = worse.map_or_else(|| found.is_clean() && reports.iter().all(runs), |worse| worse.is_empty());
+    Ok(if passes { RUNS } else { DOES_NOT_RUN })
 }
 
-fn write_report(out: &mut Out, report: &Report, verdict: Verdict, limit: usize) -> io::Result<()> {
-    let Report { gpu, jit, lacking, .. } = report;
-    let total = count(report.total(), "container");
-    let (style, headline, detail) = match verdict {
-        Verdict::Native => (GOOD, "runs natively", format!("machine code in {} of {total}", report.native)),
-        Verdict::Jit => (
-            DOUBTFUL,
-            "needs a slow JIT compile at start-up",
-            format!("no machine code in {} of {total}", jit.len()),
-        ),
-        Verdict::CannotRun if !lacking.is_empty() => {
-            (BAD, "cannot run", format!("no code in {} of {total}", lacking.len()))
+fn print(
+    arguments: &Arguments,
+    found: &Findings,
+    reports: &[(Report, Verdict)],
+    worse: Option<&[Regression]>,
+) -> Result<()> {
+    let (mut out, limit) = (terminal::stdout(), arguments.top.limit());
+    if arguments.json {
+        let mut record = findings::record(found);
+        record["gpus"] = reports.iter().map(|(report, verdict)| verdicts::record(report, *verdict)).collect();
+        if let Some(worse) = worse {
+            record["worse"] = worse.iter().map(regressions::record).collect::<Value>();
         }
-        Verdict::CannotRun if report.total() == 0 => {
-            (BAD, "cannot run", "there is no device code".to_owned())
-        }
-        Verdict::CannotRun => (BAD, "cannot run", "the link lost some device code".to_owned()),
-    };
-    writeln!(out, "{gpu}: {}: {detail}", paint(style, headline))?;
-    for (label, gaps) in [("no code", lacking), ("JIT", jit)] {
-        for Gap { choice, kernels } in gaps.iter().take(limit) {
-            write!(out, "  {label}: {choice} has {}", choice.targets().join(", "))?;
-            if !kernels.is_empty() {
-                write!(
-                    out,
-                    ", but for {gpu} lacks {}",
-                    name_some(kernels.iter().map(|name| demangle(name)))
-                )?;
-            }
-            writeln!(out)?;
-        }
-        terminal::write_omitted(out, gaps.len(), limit)?;
+        terminal::write_json(&mut out, &record)?;
+        return Ok(out.flush()?);
     }
-    if !lacking.is_empty() && lacking.len() < report.total() {
-        let caveat =
-            "  The rest runs. Code that picks its kernels by GPU may never load the containers above.";
-        writeln!(out, "{}", paint(FAINT, caveat))?;
+    findings::write(&mut out, found, limit)?;
+    for (report, verdict) in reports {
+        verdicts::write_headline(&mut out, report, *verdict)?;
+        if worse.is_none() {
+            verdicts::write_details(&mut out, report, *verdict, limit)?;
+        }
     }
-    Ok(())
-}
-
-fn report_record(report: &Report, verdict: Verdict) -> Value {
-    let describe = |Gap { choice, kernels }: &Gap| {
-        let kernels: Vec<String> = kernels.iter().map(|name| json_text(name)).collect();
-        let origin = choice.first().origin().to_string();
-        let images: Vec<usize> = choice.images.iter().map(|image| image.number).collect();
-        json!({ "origin": origin, "images": images, "targets": choice.targets(), "missing_kernels": kernels })
-    };
-    let [jit, lacking]: [Vec<Value>; 2] =
-        [&report.jit, &report.lacking].map(|list| list.iter().map(describe).collect());
-    let verdict = match verdict {
-        Verdict::Native => "native",
-        Verdict::Jit => "jit",
-        Verdict::CannotRun => "cannot-run",
-    };
-    json!({ "gpu": report.gpu.to_string(), "verdict": verdict, "containers": report.total(), "jit": jit, "lacking": lacking })
+    if reports.is_empty() && found.is_clean() {
+        writeln!(out, "Found no lost device code. Add --gpu to check for a GPU.")?;
+    }
+    findings::write_unchecked(&mut out, found)?;
+    if let Some(worse) = worse {
+        regressions::write(&mut out, worse, limit)?;
+    }
+    Ok(out.flush()?)
 }

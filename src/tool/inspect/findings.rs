@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::terminal::{self, BAD, FAINT, Out, json_text, paint};
+use super::terminal::{self, BAD, FAINT, Out, json_names, paint};
 use crate::format::demangle::demangle;
 use crate::inspect::findings::{Fault, Findings, Loss, Unchecked};
 use crate::origin::name_some;
@@ -73,6 +73,10 @@ fn describe(reason: Unchecked) -> (&'static str, &'static str) {
         Unchecked::UnreadableImage => {
             ("unreadable-image", "images in a format whose symbols fatlink cannot read")
         }
+        Unchecked::EmptiedContainers => (
+            "emptied-containers",
+            "what pruned containers held, besides the kernels that the host's strings name",
+        ),
         Unchecked::HiddenImages => ("hidden-images", "the images in .lrodata, which only --hidden finds"),
         Unchecked::NoHostAddresses => (
             "no-host-addresses",
@@ -82,17 +86,15 @@ fn describe(reason: Unchecked) -> (&'static str, &'static str) {
 }
 
 pub fn record(findings: &Findings) -> Value {
-    let texts =
-        |names: &BTreeSet<&[u8]>| -> Vec<String> { names.iter().map(|name| json_text(name)).collect() };
     let losses = |faults: &[Fault]| -> Vec<Value> {
-        let describe = |Loss { origin, kind, names, .. }: &Loss| json!({ "origin": origin.to_string(), "kind": kind.to_string(), "names": texts(names) });
+        let describe = |Loss { origin, kind, names, .. }: &Loss| json!({ "origin": origin.to_string(), "kind": kind.to_string(), "names": json_names(names) });
         findings.losses.iter().filter(|loss| faults.contains(&loss.fault)).map(describe).collect()
     };
     let mut incomplete: Vec<Value> = Vec::new();
     for (number, (image, names)) in &findings.incomplete {
         let (origin, target) = (image.origin().to_string(), image.target.to_string());
         incomplete
-            .push(json!({ "origin": origin, "image": number, "target": target, "names": texts(names) }));
+            .push(json!({ "origin": origin, "image": number, "target": target, "names": json_names(names) }));
     }
     let mut unchecked: Vec<Value> = Vec::new();
     for (reason, origins) in &findings.unchecked {

@@ -6,8 +6,10 @@ pub mod extract;
 mod findings;
 pub mod ls;
 pub mod prune;
+mod regressions;
 pub mod size;
 pub mod terminal;
+mod verdicts;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;

@@ -50,6 +50,11 @@ pub fn json_text(text: &[u8]) -> String {
     str::from_utf8(text).map_or_else(|_| Printable(text).to_string(), str::to_owned)
 }
 
+/// Symbol names for use in JSON, mangled as they are.
+pub fn json_names(names: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Vec<String> {
+    names.into_iter().map(|name| json_text(name.as_ref())).collect()
+}
+
 /// Escapes every character that a terminal acts on. JSON requires escaping only those below U+0020.
 struct Escaping;
 

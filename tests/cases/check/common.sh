@@ -38,3 +38,17 @@ int main() {
 }
 END
 }
+
+# library OUTPUT OBJECT...: a shared library. `pic` compiles its objects, with the arguments of `nv`.
+library() { g++ -shared "${@:2}" -o "$1"; }
+pic() { nv "$@" -Xcompiler -fPIC; }
+
+# missing STATUS FILE GPU: the kernels and variables that the report names for that GPU.
+missing() {
+    exits "$1" fatlink check "$2" --gpu "$3" --json | jq -r '.gpus[] | .missing_kernels[], .missing_variables[]'
+}
+
+# worse STATUS OLD NEW OPTION...: each regression, as its GPU, its kind and its names.
+worse() {
+    exits "$1" fatlink check --baseline "$2" "$3" --json "${@:4}" | jq -r '.worse[] | [.gpu // "all", .what, .names[]] | join(" ")'
+}

@@ -1,0 +1,42 @@
+//! Prints what `fatlink check --baseline` has found to be worse.
+
+use std::io::{self, Write};
+
+use serde_json::{Value, json};
+
+use super::terminal::{self, BAD, GOOD, Out, json_names, paint};
+use crate::format::demangle::demangle;
+use crate::inspect::baseline::{Regression, Worse};
+
+/// The name in JSON, and what has happened to the file.
+fn describe(kind: Worse) -> (&'static str, &'static str) {
+    match kind {
+        Worse::Missing => ("missing", "lacks code"),
+        Worse::Jit => ("jit", "needs a JIT compile"),
+        Worse::Gone => ("gone", "is gone, or has no device code any more"),
+        Worse::Lost => ("lost", "has lost device code in its link"),
+    }
+}
+
+pub fn write(out: &mut Out, regressions: &[Regression], limit: usize) -> io::Result<()> {
+    if regressions.is_empty() {
+        return writeln!(out, "{}", paint(GOOD, "No worse than the baseline."));
+    }
+    writeln!(out, "{}", paint(BAD, "Worse than the baseline:"))?;
+    for Regression { gpu, kind, origin, names } in regressions {
+        let gpu = gpu.as_ref().map_or_else(|| "every GPU".to_owned(), ToString::to_string);
+        writeln!(out, "{gpu}: {origin} {}{}", describe(*kind).1, if names.is_empty() { "" } else { " for" })?;
+        names.iter().take(limit).try_for_each(|name| writeln!(out, "  {}", demangle(name)))?;
+        terminal::write_omitted(out, names.len(), limit)?;
+    }
+    Ok(())
+}
+
+pub fn record(Regression { gpu, kind, origin, names }: &Regression) -> Value {
+    json!({
+        "gpu": gpu.as_ref().map(ToString::to_string),
+        "what": describe(*kind).0,
+        "origin": origin.to_string(),
+        "names": json_names(names),
+    })
+}
