@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use bstr::ByteSlice;
+
 use crate::origin::{Printable, is_terminal_control};
 
 /// A symbol's name as the source code spells it, safe to print on a terminal.
@@ -14,6 +16,15 @@ pub fn demangle(name: &[u8]) -> String {
         Some(Ok(())) if !readable.0.contains(is_terminal_control) => readable.0,
         _ => Printable(name).to_string(),
     }
+}
+
+/// Like [`demangle`], and without the `__nv_static_N_MODULE_` that `nvcc -dc` puts before a private name.
+pub fn demangle_without_module(name: &[u8]) -> String {
+    let own_name = || {
+        let (length, rest) = name.strip_prefix(b"__nv_static_")?.split_once_str("_")?;
+        rest.get(length.to_str().ok()?.parse::<usize>().ok()?..)?.strip_prefix(b"_")
+    };
+    demangle(own_name().unwrap_or(name))
 }
 
 /// Stops the demangler at a length limit, since back-references can expand a short name to gigabytes.

@@ -13,15 +13,14 @@ use super::decode;
 use super::findings::Findings;
 use super::gpu::Gpu;
 use super::inventory::Inventory;
-use crate::format::demangle::demangle;
+use crate::format::demangle::demangle_without_module;
 use crate::input::image::DeviceImage;
 use crate::origin::Origin;
 
 /// These mark an identifier with a hash of its source file's path or contents, or with a library's version.
-const GENERATED_NAMES: [&str; 12] = [
+const GENERATED_NAMES: [&str; 11] = [
     "_GLOBAL__N",
     "_INTERNAL_",
-    "__nv_static_",
     "__intern__",
     "__static__",
     ".intern.",
@@ -63,55 +62,73 @@ pub fn gpus_of(inventory: &Inventory) -> Vec<Gpu> {
     names.iter().filter_map(|name| name.parse().ok()).collect()
 }
 
-/// The losses of `new` that `old` does not have.
-pub fn compare_findings<'a>(old: &Findings<'a>, new: &Findings<'a>) -> Vec<Regression<'a>> {
-    let lists = |findings: &Findings<'a>| -> Vec<(&'a Origin, Names)> {
-        let losses = findings.losses.iter().map(|loss| (loss.origin, &loss.names));
-        let incomplete = findings.incomplete.values().map(|(image, names)| (image.origin(), names));
-        let owned = |names: &BTreeSet<&[u8]>| names.iter().map(|name| name.to_vec()).collect();
-        losses.chain(incomplete).map(|(origin, names)| (origin, owned(names))).collect()
-    };
-    let mut excused = Excuses::of(lists(old).iter().flat_map(|(_, names)| names));
-    let unexcused = lists(new).into_iter().map(|(origin, names)| (origin, excused.apply(&names)));
-    let worse = unexcused.filter(|(_, names)| !names.is_empty());
-    worse.map(|(origin, names)| Regression { gpu: None, kind: Worse::Lost, origin, names }).collect()
-}
-
-/// What got worse for `gpu`. With `no_jit`, a new kernel that needs a JIT compile counts too.
+/// What got worse for `gpus`. With `no_jit`, a new kernel that needs a JIT compile counts too.
 pub fn compare<'a>(
     old: &mut Checker<'a>,
     new: &mut Checker<'a>,
-    gpu: &Gpu,
+    gpus: &[Gpu],
     no_jit: bool,
 ) -> Result<Vec<Regression<'a>>> {
     let images: Vec<&DeviceImage> = old.inventory.images().chain(new.inventory.images()).collect();
+    let has_emptied = new.inventory.members().any(|member| member.emptied().next().is_some());
     let mut found: Vec<Regression> = Vec::new();
-    for gpu in gpu.settings(images.iter().copied()) {
+    let mut missing_everywhere: Option<Names> = None;
+    for gpu in gpus.iter().flat_map(|gpu| gpu.settings(images.iter().copied())) {
         let before = old.report(gpu.clone())?;
+        let missing: Names = before.files.iter().flat_map(missing_names).cloned().collect();
+        missing_everywhere = Some(missing_everywhere.map(|earlier| &earlier & &missing).unwrap_or(missing));
         // Nothing ran, so nothing can be worse.
         if !before.files.iter().any(FileReport::has_code) {
             continue;
         }
-        if new.inventory.members().any(|member| member.emptied().next().is_some()) {
+        if has_emptied {
             let jit = before.all(|file| &file.jit).into_iter().map(|gap| &gap.choice);
             let kernels = old.exports_for(&gpu, jit.chain(before.all(|file| &file.native)))?.kernels;
             new.earlier_kernels.extend(kernels);
         }
         let after = new.report(gpu.clone())?;
-        let mut add = |kind: Worse, files: Vec<(&'a Origin, Names)>| {
-            let gpu = || Some(gpu.clone());
+        let kinds = [
+            (Worse::Missing, newly_missing(&before, &after)),
+            (Worse::Jit, newly_jit((old, &before), (new, &after), no_jit)?),
+            (Worse::Gone, gone(&before, &after)),
+        ];
+        for (kind, files) in kinds {
             found.extend(files.into_iter().map(|(origin, names)| Regression {
-                gpu: gpu(),
+                gpu: Some(gpu.clone()),
                 kind,
                 origin,
                 names,
             }));
-        };
-        add(Worse::Missing, newly_missing(&before, &after));
-        add(Worse::Jit, newly_jit((old, &before), (new, &after), no_jit)?);
-        add(Worse::Gone, gone(&before, &after));
+        }
+    }
+
+    // Pruning turns a kernel that the kept GPUs lacked into one that no image has.
+    let [lost_before, lost] =
+        [old.findings, new.findings].map(|findings| lost_names(findings, gpus.is_empty()));
+    let mut excused = Excuses::of(
+        lost_before.iter().flat_map(|(_, names)| names).chain(missing_everywhere.iter().flatten()),
+    );
+    for (origin, names) in lost {
+        let names = excused.apply(&names);
+        found.extend((!names.is_empty()).then_some(Regression {
+            gpu: None,
+            kind: Worse::Lost,
+            origin,
+            names,
+        }));
     }
     Ok(found)
+}
+
+fn lost_names<'a>(findings: &Findings<'a>, with_incomplete: bool) -> Vec<(&'a Origin, Names)> {
+    let losses = findings.losses.iter().map(|loss| (loss.origin, &loss.names));
+    let incomplete = findings
+        .incomplete
+        .values()
+        .filter(|_| with_incomplete)
+        .map(|(image, names)| (image.origin(), names));
+    let owned = |names: &BTreeSet<&[u8]>| names.iter().map(|name| name.to_vec()).collect();
+    losses.chain(incomplete).map(|(origin, names)| (origin, owned(names))).collect()
 }
 
 fn missing_names<'r>(file: &'r FileReport) -> impl Iterator<Item = &'r Vec<u8>> {
@@ -224,7 +241,7 @@ fn stable_name(name: &[u8]) -> String {
     let is_separator = |character: char| !character.is_ascii_alphanumeric();
     let is_number =
         |word: &&str| word.trim_end_matches(is_separator).bytes().all(|byte| byte.is_ascii_hexdigit());
-    let readable = demangle(name);
+    let readable = demangle_without_module(name);
     let identifiers =
         readable.split_inclusive(|character| is_separator(character) && !"_.".contains(character));
     let stable = |identifier: &str| match GENERATED_NAMES.iter().any(|marker| identifier.contains(marker)) {
@@ -253,6 +270,11 @@ mod tests {
                 "__nv_static_23__be8cfbee_4_s_cu__Z2fnv__Z2stv",
                 "__nv_static_23__be8cfbee_4_s_cu__Z2fnv__Z2suv",
                 false,
+            ),
+            (
+                "__nv_static_9__1a2b3c4d__ZN19_GLOBAL__N_1a2b3c4d1kEv",
+                "__nv_static_9__ffeeddcc__ZN19_GLOBAL__N_ffeeddcc1kEv",
+                true,
             ),
             ("gemm_128_64", "gemm_256_64", false),
             ("_Z4gemmILi128EEvv", "_Z4gemmILi256EEvv", false),

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use super::catalog::{Catalog, Names};
 use super::host_entries;
 use super::inventory::Member;
-use crate::format::demangle::demangle;
+use crate::format::demangle::demangle_without_module;
 use crate::format::elf::{self, Elf};
 use crate::format::{Format, cuda_records, fatbin};
 use crate::input::image::{self, DeviceImage};
@@ -46,7 +46,8 @@ pub fn kernels(member: &Member, known_kernels: &Names, catalog: &mut Catalog) ->
         return Ok(Names::new());
     }
     let named = || -> Result<Names> {
-        let is_kernel = |name: &&[u8]| known_kernels.contains(*name) || demangle(name).ends_with(')');
+        let is_kernel =
+            |name: &&[u8]| known_kernels.contains(*name) || demangle_without_module(name).ends_with(')');
         let entries = host_entries::read(&part.data)?.into_iter().filter(|entry| entry.size == 0);
         let strings = host_entries::strings(&Elf::parse(&part.data)?)?.into_iter().filter(is_kernel);
         Ok(strings.chain(entries.map(|entry| entry.name)).map(<[u8]>::to_vec).collect())

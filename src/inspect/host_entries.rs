@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use bstr::ByteSlice;
 
 use crate::format::Format;
 use crate::format::elf::Elf;
@@ -49,11 +50,16 @@ pub fn registrations<'a>(elf: &Elf<'a>) -> Result<Vec<Registration<'a>>> {
 /// The strings in read-only data that could be the names of symbols. Code without entries registers by these.
 pub fn strings<'a>(elf: &Elf<'a>) -> Result<BTreeSet<&'a [u8]>> {
     let is_name_byte = |byte: &u8| byte.is_ascii_alphanumeric() || b"_$.".contains(byte);
+    let name_in = |piece: &'a [u8]| {
+        let tail = piece.rsplit(|byte| !is_name_byte(byte)).next()?;
+        // Other data may lie right in front of a string. Only a mangled name shows where it starts.
+        if tail.len() == piece.len() { Some(piece) } else { tail.find("_Z").map(|start| &tail[start..]) }
+    };
     let mut strings: BTreeSet<&[u8]> = BTreeSet::new();
     let mut read = elf.reader();
     for section in elf.sections.iter().filter(|section| elf.name_starts_with(section, b".rodata")) {
         let pieces = read(section)?.split(|&byte| byte == 0);
-        strings.extend(pieces.filter(|piece| !piece.is_empty() && piece.iter().all(is_name_byte)));
+        strings.extend(pieces.filter(|piece| !piece.is_empty()).filter_map(name_in));
     }
     Ok(strings)
 }

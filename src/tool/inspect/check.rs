@@ -74,17 +74,12 @@ fn answer(arguments: &Arguments) -> Result<u8> {
 
     let (found, found_before) = (losses::find(&inventory, jobs)?, losses::find(&old, jobs)?);
     let mut checker = Checker::new(&inventory, &found, jobs);
+    let compare = |_| {
+        baseline::compare(&mut Checker::new(&old, &found_before, jobs), &mut checker, &gpus, arguments.no_jit)
+    };
+    let worse = arguments.baseline.as_ref().map(compare).transpose()?;
     // The reports say what the named GPUs' images lack, and other GPUs were not asked about.
-    let [found, lost_before] =
-        [&found, &found_before].map(|all| if gpus.is_empty() { all.clone() } else { all.for_all_gpus() });
-    let mut worse: Option<Vec<Regression>> = None;
-    if arguments.baseline.is_some() {
-        let worse = worse.insert(baseline::compare_findings(&lost_before, &found));
-        let mut old_checker = Checker::new(&old, &found_before, jobs);
-        for gpu in &gpus {
-            worse.extend(baseline::compare(&mut old_checker, &mut checker, gpu, arguments.no_jit)?);
-        }
-    }
+    let found = if gpus.is_empty() { found.clone() } else { found.for_all_gpus() };
     let mut reports: Vec<(Report, Verdict)> = Vec::new();
     for gpu in &gpus {
         for report in checker.reports(gpu)? {

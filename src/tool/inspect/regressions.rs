@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 
 use super::terminal::{self, BAD, GOOD, Out, json_names, paint};
-use crate::format::demangle::demangle;
+use crate::format::demangle::demangle_without_module;
 use crate::inspect::baseline::{Regression, Worse};
 
 /// The name in JSON, and what has happened to the file.
@@ -26,7 +26,7 @@ pub fn write(out: &mut Out, regressions: &[Regression], limit: usize) -> io::Res
     for Regression { gpu, kind, origin, names } in regressions {
         let gpu = gpu.as_ref().map_or_else(|| "every GPU".to_owned(), ToString::to_string);
         writeln!(out, "{gpu}: {origin} {}{}", describe(*kind).1, if names.is_empty() { "" } else { " for" })?;
-        names.iter().take(limit).try_for_each(|name| writeln!(out, "  {}", demangle(name)))?;
+        names.iter().take(limit).try_for_each(|name| writeln!(out, "  {}", demangle_without_module(name)))?;
         terminal::write_omitted(out, names.len(), limit)?;
     }
     Ok(())

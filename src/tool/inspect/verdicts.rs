@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 
 use super::terminal::{self, BAD, DOUBTFUL, FAINT, GOOD, Out, count, json_names, paint};
-use crate::format::demangle::demangle;
+use crate::format::demangle::demangle_without_module;
 use crate::inspect::catalog::Names;
 use crate::inspect::check::{Emptied, Gap, Missing, Report, Verdict};
 use crate::origin::name_some;
@@ -59,7 +59,10 @@ pub fn write_details(out: &mut Out, report: &Report, verdict: Verdict, limit: us
     if verdict == Verdict::Partial {
         let kernels = missing(report, |missing| &missing.kernels);
         let names: Vec<&Vec<u8>> = [kernels, missing(report, |missing| &missing.variables)].concat();
-        names.iter().take(limit).try_for_each(|name| writeln!(out, "  missing: {}", demangle(name)))?;
+        names
+            .iter()
+            .take(limit)
+            .try_for_each(|name| writeln!(out, "  missing: {}", demangle_without_module(name)))?;
         terminal::write_omitted(out, names.len(), limit)?;
     }
     for (label, gaps) in
@@ -68,7 +71,7 @@ pub fn write_details(out: &mut Out, report: &Report, verdict: Verdict, limit: us
         for Gap { choice, kernels } in gaps.iter().take(limit) {
             write!(out, "  {label}: {choice} has {}", choice.targets().join(", "))?;
             if !kernels.is_empty() {
-                let names = name_some(kernels.iter().map(|name| demangle(name)));
+                let names = name_some(kernels.iter().map(|name| demangle_without_module(name)));
                 write!(out, ", but for {} lacks {names}", report.gpu)?;
             }
             writeln!(out)?;
