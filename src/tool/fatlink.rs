@@ -35,7 +35,7 @@ pub enum Arguments {
     Diff(diff::Arguments),
     /// Say whether files run on some GPUs, and which parts lack code
     #[command(
-        after_help = "Exits with 0 if they run, 1 if not, and 2 on an error.\n\nExample:\n  fatlink check app --gpu sm_89,gfx90a"
+        after_help = "Exits with 0 if they run, 1 if not, and 2 on an error.\n\nExamples:\n  fatlink check app --gpu sm_89,gfx90a\n  fatlink check foo-2.0.whl --baseline foo-1.0.whl"
     )]
     Check(check::Arguments),
     /// Keep only what some GPUs need of an object, an archive or a container
