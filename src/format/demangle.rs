@@ -3,14 +3,23 @@
 use std::fmt;
 
 use bstr::ByteSlice;
+use cpp_demangle::DemangleOptions;
 
 use crate::origin::{Printable, is_terminal_control};
 
 /// A symbol's name as the source code spells it, safe to print on a terminal.
 pub fn demangle(name: &[u8]) -> String {
+    demangle_with(name, DemangleOptions::new())
+}
+
+pub fn demangle_without_parameters(name: &[u8]) -> String {
+    demangle_with(name, DemangleOptions::new().no_params())
+}
+
+fn demangle_with(name: &[u8], options: DemangleOptions) -> String {
     // Without the check a kernel named `i` would read as the type `int`.
     let symbol = name.starts_with(b"_Z").then(|| cpp_demangle::Symbol::new(name).ok()).flatten();
-    let options = cpp_demangle::DemangleOptions::new().no_return_type();
+    let options = options.no_return_type();
     let mut readable = BoundedName(String::new());
     match symbol.map(|symbol| symbol.structured_demangle(&mut readable, &options)) {
         Some(Ok(())) if !readable.0.contains(is_terminal_control) => readable.0,

@@ -266,7 +266,7 @@ pub fn read_renamed<'a>(elf: &Elf<'a>) -> Result<Vec<Vec<Entry<'a>>>> {
             tables.entry(name).or_insert((table, Vec::new())).1.push(part);
         }
     }
-    let read = if elf.is_relocatable() { read_renamed_in_object } else { read_linked };
+    let read = if elf.is_relocatable() { read_relocatable } else { read_linked };
     let mut total = Budget::for_text(elf.data(), "the names of entries");
     let mut found = Vec::new();
     for (table, parts) in tables.into_values() {
@@ -275,42 +275,6 @@ pub fn read_renamed<'a>(elf: &Elf<'a>) -> Result<Vec<Vec<Entry<'a>>>> {
         found.push(entries);
     }
     Ok(found)
-}
-
-/// Like [`read_relocatable`], for sections whose names only start with the table's.
-fn read_renamed_in_object<'a>(
-    elf: &Elf<'a>,
-    table: &Table,
-    parts: &[TablePart],
-    mut budget: Budget,
-) -> Result<Vec<Entry<'a>>> {
-    let symbols = elf.symbol_table()?;
-    let mut relocations = BTreeMap::new();
-    elf.for_each_relocation(
-        |section| elf.name_starts_with(section, table.section.as_bytes()),
-        |section, relocation| {
-            relocations.insert((section, relocation.offset), relocation);
-            Ok(())
-        },
-    )?;
-    let mut entries: Vec<Entry> = Vec::new();
-    for part in parts {
-        for row in rows(part.contents, table) {
-            let row = row?;
-            let offset = row.offset_of(row.layout.name);
-            let Some(relocation) = relocations.get(&(part.index, offset)) else { continue };
-            let target = symbols.get(relocation.symbol).and_then(|symbol| match symbol.place {
-                Place::Section(index) => Some((elf.sections.get(index)?, symbol.value)),
-                _ => None,
-            });
-            let (strings, value) = target
-                .with_context(|| format!("the name pointer at offset {offset} leads outside the file"))?;
-            let start = value.wrapping_add_signed(relocation.addend.unwrap_or(row.name as i64));
-            let name = budget.spend(Fields(elf.contents(strings)?).string(start, "entry name")?)?;
-            entries.push(row.into_entry(name, None));
-        }
-    }
-    Ok(entries)
 }
 
 /// Whether `section` is a table that a device link under `-r` has renamed, and that `--gc-sections` may drop. gold
@@ -392,7 +356,7 @@ fn read_relocatable<'a>(
         Fields(elf.contents(strings)?).string(symbol.value.wrapping_add_signed(addend), "name")
     };
     elf.for_each_relocation(
-        |section| elf.is_named(section, table.section),
+        |section| elf.name_starts_with(section, table.section.as_bytes()),
         |section, relocation| {
             let Ok(part) = parts.binary_search_by_key(&section, |part| part.index) else { return Ok(()) };
             if let Some((row, name)) = row_at(&mut found[ranges[part].clone()], relocation.offset)

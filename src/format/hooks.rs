@@ -29,3 +29,9 @@ impl Hook {
 pub fn descriptor_symbol(hook: &[u8]) -> Vec<u8> {
     [b"__fatbinwrap", hook.strip_prefix(CUDA_PREFIX).unwrap_or_default()].concat()
 }
+
+/// Whether this is a function by which host code registers a kernel or a variable with CUDA or HIP.
+pub fn is_registration_call(name: &[u8]) -> bool {
+    let what = name.strip_prefix(b"__cudaRegister").or_else(|| name.strip_prefix(b"__hipRegister"));
+    matches!(what, Some(b"Function" | b"Var" | b"ManagedVar" | b"Surface" | b"Texture"))
+}

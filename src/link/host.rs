@@ -15,6 +15,7 @@ use super::device::{self, LinkedImage, check_not_truncated};
 use super::nvcc;
 use super::plan_builder::{PlanBuilder, binding_heading};
 use super::selection::{Corrections, Selection};
+use super::stand_in::Placed;
 use super::toolchain::WRAPPER_PROGRAM;
 use super::toolchain::linker::Flavor;
 use super::verify::{self, Expectation, ImageNames, Verdict};
@@ -34,6 +35,7 @@ pub struct HostLink<'a> {
     selection: &'a Selection<'a>,
     images: Vec<LinkedImage<'a>>,
     bundles: Vec<Bundled>,
+    stand_ins: Placed<'a>,
     triple: String,
     pub command: Command,
     output: PathBuf,
@@ -51,7 +53,7 @@ pub enum Outcome {
 
 impl<'a> HostLink<'a> {
     pub fn plan(
-        builder: &PlanBuilder<'a>,
+        builder: &mut PlanBuilder<'a>,
         images: Vec<LinkedImage<'a>>,
         bundles: Vec<Bundled>,
     ) -> Result<HostLink<'a>> {
@@ -63,9 +65,15 @@ impl<'a> HostLink<'a> {
         let flavor_args =
             if line.args.first().is_some_and(|arg| arg == "-flavor") { line.args.len().min(2) } else { 0 };
         command.args(&line.args[..flavor_args]).args(bundles.iter().map(|bundle| &bundle.output));
+        let stand_ins = Placed::new(&selection.stand_ins, || builder.names.file(&[b"edited"], "d"));
+        command.args(stand_ins.search_options());
         let is_package = |index: &usize| selection.inputs.package_args.binary_search(index).is_ok();
-        let forwarded =
-            line.args.iter().enumerate().skip(flavor_args).filter(|(index, _)| !is_package(index));
+        let forwarded = stand_ins
+            .substitute(&line.args)
+            .into_iter()
+            .enumerate()
+            .skip(flavor_args)
+            .filter(|(index, _)| !is_package(index));
         command.args(forwarded.map(|(_, arg)| arg)).args(safeguards(request, selection)?);
         selection.host_roots.iter().for_each(|name| _ = command.arg("-u").arg(os_string(name)));
 
@@ -75,6 +83,7 @@ impl<'a> HostLink<'a> {
             selection,
             images,
             bundles,
+            stand_ins,
             triple: request.options.host_triple.clone().unwrap_or_else(|| builder.host.triple()),
             command,
             output: script_output.unwrap_or(&line.output).clone(),
@@ -112,6 +121,7 @@ impl<'a> HostLink<'a> {
                 products.put_on_disk(&bundle.output)
             })?;
         }
+        self.stand_ins.write()?;
         let is_huge =
             self.bundles.iter().any(|bundle| products.contents(&bundle.output).len() > HUGE_PAYLOAD);
 
@@ -134,7 +144,7 @@ impl<'a> HostLink<'a> {
                     let expectation = Expectation::new(self.selection)?;
                     let mut warnings =
                         verify::check_definitions(self.selection, &expectation.by_source, &image_names)?;
-                    warnings.extend(verify::check_partial_links(self.selection)?);
+                    warnings.extend(verify::check_sources(self.selection, &expectation.by_source)?);
                     warnings.extend(nvcc::check_device_links(self.selection)?);
                     Ok((expectation, warnings))
                 })
@@ -210,7 +220,8 @@ impl<'a> HostLink<'a> {
             Verdict::Agrees => Ok(None),
             Verdict::Differs(corrections) => Ok(Some(Outcome::Mispredicted(corrections, Vec::new()))),
             Verdict::AskLinker(complaint) => {
-                let ask = || verify::ask_linker(command, self.request.flavor(), self.selection);
+                let ask =
+                    || verify::ask_linker(command, self.request.flavor(), self.selection, &self.stand_ins);
                 match (trace::span("ask the linker", ask)?, complaint) {
                     ((corrections, files), _) if !corrections.is_empty() || !files.is_empty() => {
                         Ok(Some(Outcome::Mispredicted(corrections, files)))
@@ -310,15 +321,16 @@ impl<'a> HostLink<'a> {
         output::replace(&self.output, editor.finish()?)
     }
 
-    /// The registration objects will be gone, which a build system would take as a reason to link again.
+    /// The registration objects and stand-ins will be gone, which a build system would take as a reason to link again.
     fn amend_dependency_file(&self) -> Result<()> {
         let Some(path) = self.request.line.dependency_file.as_deref().filter(|path| path.is_file()) else {
             return Ok(());
         };
-        let ours: Vec<&[u8]> =
-            self.bundles.iter().map(|bundle| bundle.output.as_os_str().as_bytes()).collect();
-        let added: Vec<&[u8]> =
-            self.device_dependencies.iter().map(|path| path.as_os_str().as_bytes()).collect();
+        let (mut ours, mut added): (Vec<&Path>, Vec<&Path>) = self.stand_ins.paths().unzip();
+        ours.extend(self.bundles.iter().map(|bundle| bundle.output.as_path()));
+        added.extend(self.device_dependencies.iter().map(PathBuf::as_path));
+        let [ours, added]: [Vec<&[u8]>; 2] =
+            [ours, added].map(|paths| paths.into_iter().map(|path| path.as_os_str().as_bytes()).collect());
         output::replace(path, depfile::amend(&file::read(path)?, &ours, &added))
     }
 }

@@ -9,6 +9,8 @@ mod handover;
 pub mod objects;
 pub mod register;
 
+mod stand_in;
+
 mod selection;
 
 mod plan_builder;
@@ -94,7 +96,8 @@ fn link_without_device_code(request: &Request) -> Result<Option<u8>> {
     // The output may be a stream, or a script may have named another.
     if status != 0
         || Stamp::at(path).is_none_or(|after| Some(after) == before)
-        || !verify::shows_device_code(path)
+        || !(verify::shows_device_code(path)
+            || load::finds_hidden_device_code(&request.line, request.linker().ok()))
     {
         return Ok(Some(status));
     }

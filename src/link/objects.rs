@@ -1,7 +1,8 @@
 //! The objects of a link, and the order in which the linker meets them.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
@@ -49,6 +50,8 @@ pub struct Offload {
     pub has_unretained_table: bool,
     /// It is the output of a device link under `-r`, so it registers images of its own.
     pub has_renamed_table: bool,
+    /// It has a fat binary or a bundle that needs no device link.
+    pub has_linked_container: bool,
     /// The names in its `#pragma comment(lib, ...)` lines.
     pub dependent_libraries: Vec<Vec<u8>>,
 }
@@ -84,6 +87,12 @@ impl Object {
             Format::Elf | Format::Bitcode => self.symbols.get(|| Ok(self.part.data.clone())),
             _ => Ok(&[]),
         }
+    }
+
+    /// Whether it has linked images that should serve each of the link's GPUs.
+    pub fn has_linked_images(&self) -> bool {
+        self.offload.as_ref().is_ok_and(|offload| offload.has_renamed_table || offload.has_linked_container)
+            && !is_nvidia_library(&self.part.origin.file)
     }
 
     pub fn supplies_hooks(&self) -> bool {
@@ -136,6 +145,16 @@ impl Object {
     }
 }
 
+/// NVIDIA's static libraries have members for single GPUs, and choose among them at run time.
+fn is_nvidia_library(path: &Path) -> bool {
+    const FAMILIES: [&str; 13] = [
+        "cublas", "cudart", "cudnn", "cudss", "cufft", "curand", "cusolver", "cusparse", "cutensor", "nccl",
+        "npp", "nvinfer", "nvjpeg",
+    ];
+    let name = path.file_name().and_then(|name| name.to_str()?.strip_prefix("lib")).unwrap_or_default();
+    name.contains("_static") && FAMILIES.iter().any(|family| name.starts_with(family))
+}
+
 /// What the linker meets next.
 #[derive(Clone, Debug)]
 pub enum Element {
@@ -160,9 +179,26 @@ pub struct Library {
     pub was_searched: bool,
 }
 
+/// An object or an archive, and the ways in which the linker comes to it.
+pub struct InputFile {
+    pub path: PathBuf,
+    pub objects: Range<ObjectId>,
+    pub is_archive: bool,
+    /// The indices of the arguments that are its path.
+    pub args: Vec<usize>,
+    /// It is found by its file name on the search path.
+    pub is_searched: bool,
+    /// The linker cannot be given another file for it: a script has its path, or a member is unreadable.
+    pub is_fixed: bool,
+}
+
 #[derive(Default)]
 pub struct Inputs {
     pub objects: Vec<Object>,
+    /// In the order of their objects.
+    pub files: Vec<InputFile>,
+    /// The objects that differ from what their files hold.
+    pub edited: BTreeSet<ObjectId>,
     pub sequence: Vec<Element>,
     pub libraries: Vec<Library>,
     /// The indices of the arguments that are bare packages. The host linker does not get those.
@@ -185,6 +221,12 @@ impl Inputs {
             || (line.folds_all_functions && self.has_cuda_stubs())
             || (line.gc_sections && self.has_unretained_table());
         (has_work || self.may_be_incomplete(line)) && !self.has_registration()
+    }
+
+    /// Whether the linker can be given an edited copy of the object.
+    pub fn can_replace(&self, id: ObjectId) -> bool {
+        let file = self.files.get(self.files.partition_point(|file| file.objects.end <= id));
+        file.is_some_and(|file| file.objects.contains(&id) && !file.is_fixed)
     }
 
     /// Whether the linker may read inputs that are not among these.

@@ -49,7 +49,7 @@ impl<'a> Plan<'a> {
             );
             LastStep::Deliver(bundles[0].output.clone())
         } else {
-            LastStep::LinkHost(HostLink::plan(&builder, images, bundles)?.into())
+            LastStep::LinkHost(HostLink::plan(&mut builder, images, bundles)?.into())
         };
         let PlanBuilder { graph, tools, mut warnings, .. } = builder;
         warnings.extend(tools.warnings);

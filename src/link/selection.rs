@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 
 use super::objects::{Inputs, Object, ObjectId, Offload};
+use super::stand_in::StandIn;
 use crate::format::symbols::{State, Symbol};
 use crate::input::image::{DeviceImage, ImageFormat};
 use crate::origin::{Origin, name_some};
@@ -138,6 +139,7 @@ pub struct Selection<'a> {
     pub linked_elsewhere: Vec<(Source<'a>, ObjectId)>,
     /// Symbols to make undefined, so that the host linker takes members whose device code needs registering.
     pub host_roots: Vec<&'a [u8]>,
+    pub stand_ins: Vec<StandIn<'a>>,
     /// Kernels that the program will lack.
     pub warnings: Vec<String>,
     /// The objects that the warnings name.
@@ -155,6 +157,7 @@ impl Selection<'_> {
     /// Roughly the bytes of scratch files: each image is there once as extracted, and once linked.
     pub fn scratch_size(&self) -> u64 {
         2 * self.taken.iter().map(|source| source.object.part.data.len() as u64).sum::<u64>()
+            + self.stand_ins.iter().map(|stand_in| stand_in.contents.len()).sum::<u64>()
     }
 
     /// The inputs that are missing or damaged, and so may be the cause of a failure.

@@ -1,4 +1,4 @@
-//! LLVM bitcode: its producer, symbols, embedded packages and references. Only linkage is ever changed.
+//! LLVM bitcode: its producer, symbols, embedded packages and references. Only linkage and names are ever changed.
 
 mod edit;
 mod globals;
@@ -23,7 +23,7 @@ pub use globals::{Global, GlobalKind, Linkage, Visibility};
 pub use instructions::Use;
 pub use module::Module;
 pub use references::{Body, References};
-pub use search::may_name_files;
+pub use search::{may_name_files, replace_identifier};
 use stream::{Slot, Subblock};
 
 const MODULE_BLOCK: u64 = 8;
@@ -56,7 +56,7 @@ impl Span {
     }
 }
 
-/// The first fields of LLVM's `irsymtab::storage::Header`.
+/// LLVM's `irsymtab::storage::Header`.
 #[derive(FromBytes, Immutable, Unaligned)]
 #[repr(C)]
 struct SymbolTableHeader {
@@ -65,6 +65,11 @@ struct SymbolTableHeader {
     modules: Span,
     comdats: Span,
     symbols: Span,
+    uncommons: Span,
+    target_triple: Span,
+    source_file_name: Span,
+    coff_linker_options: Span,
+    dependent_libraries: Span,
 }
 
 /// LLVM's `irsymtab::storage::Symbol`. The names are in the string table.
@@ -138,6 +143,17 @@ impl<'a> Bitcode<'a> {
         let mut budget = Budget::for_text(strings, "the symbol names");
         all.iter().try_for_each(|global| budget.spend(global.name).map(drop))?;
         Ok(all)
+    }
+
+    /// The names in its `#pragma comment(lib, ...)` lines, from the table that compilers write for linkers.
+    pub fn dependent_libraries(&self) -> Result<Vec<&'a [u8]>> {
+        let Some(table) = self.first_record(SYMBOL_TABLE_BLOCK)? else { return Ok(Vec::new()) };
+        let (table, strings) = (Fields(table.blob()), self.strings()?);
+        let Span { offset, size } =
+            table.record::<SymbolTableHeader>(0, "symbol table header")?.dependent_libraries;
+        let names = table.records::<Span>(offset.get().into(), size.get().into(), "dependent libraries")?;
+        let mut budget = Budget::for_text(strings, "the libraries' names");
+        names.iter().map(|name| budget.spend(name.bytes_in(strings, "library name")?)).collect()
     }
 
     /// The global symbols, from the table that compilers write for linkers. Like LLVM, this falls back on

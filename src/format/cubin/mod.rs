@@ -1,5 +1,6 @@
 //! Reads the target GPU and the kernels of a cubin, NVIDIA's ELF format for device code.
 
+mod calls;
 mod definitions;
 
 use anyhow::{Context, Result};
@@ -13,6 +14,7 @@ use super::elf::{Elf, Section};
 use super::fields::Fields;
 use super::kernel::Kernel;
 use crate::target::{CudaVersion, Sm, SmVariant};
+pub use calls::{Function, functions};
 pub use definitions::{Definition, definitions, rebind};
 
 pub const TRIPLE: &str = "nvptx64-nvidia-cuda";
@@ -150,25 +152,6 @@ pub fn without_random_names(data: &[u8]) -> Result<Vec<u8>> {
         }
     }
     Ok(image)
-}
-
-/// Whether a kernel limits its registers, by `-maxrregcount` or `__launch_bounds__`. The functions that it
-/// calls must then keep to that limit.
-pub fn limits_registers(data: &[u8]) -> Result<bool> {
-    const LAUNCH_BOUNDS: u8 = 0x05;
-    const REGISTER_LIMIT: u8 = 0x1B;
-    const NO_LIMIT: [u8; 2] = [255, 0];
-    let elf = Elf::parse(data)?;
-    let mut read = elf.reader();
-    for section in elf.sections.iter().filter(|section| elf.name_starts_with(section, b".nv.info.")) {
-        let is_limit = |&(name, value): &(u8, &[u8])| {
-            name == LAUNCH_BOUNDS || (name == REGISTER_LIMIT && value != NO_LIMIT)
-        };
-        if attributes(read(section)?)?.iter().any(is_limit) {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }
 
 /// The name and value of each attribute in `.nv.info` or `.nv.compat`.

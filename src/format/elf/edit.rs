@@ -59,6 +59,14 @@ impl<'a> Editor<'a> {
         self.contents.len() - 1
     }
 
+    /// Adds an empty section with the header of the one at `model`, and returns its index.
+    pub fn add_like(&mut self, model: usize, name: &str) -> usize {
+        let section = Section { name: self.intern(name), offset: u64::MAX, ..self.elf.sections[model] };
+        self.elf.sections.push(section);
+        self.contents.push(Rope::default());
+        self.contents.len() - 1
+    }
+
     pub fn rename(&mut self, index: usize, name: &str) {
         self.elf.sections[index].name = self.intern(name);
     }

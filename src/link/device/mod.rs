@@ -28,7 +28,7 @@ use super::plan_builder::PlanBuilder;
 use super::selection::Selection;
 use crate::target::Family;
 pub use cache_key::Identifier;
-pub use common::{LinkedImage, check_not_truncated};
+pub use common::{LinkedImage, check_not_truncated, list_definitions};
 pub use shard_report::ShardReport;
 
 /// Adds the device links to the builder's graph, and returns what each will make.

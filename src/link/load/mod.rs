@@ -1,5 +1,6 @@
 //! Opens everything that a link line names, directly or through scripts, in the linker's order.
 
+mod openmp;
 mod probe;
 mod scan;
 
@@ -15,14 +16,14 @@ use object::elf::Machine;
 use rustc_hash::FxHashMap;
 
 use super::args::search::SearchPath;
-use super::objects::{Element, Inputs, Library, ObjectId};
+use super::objects::{Element, InputFile, Inputs, Library, Object, ObjectId};
 use crate::format::{Format, elf, script};
 use crate::input::part::Part;
 use crate::link::args::linker::{Item, LinkLine, Mode};
 use crate::link::toolchain::linker::{Flavor, Linker};
 use crate::origin::Printable;
 use crate::sys::path::os_string;
-use crate::sys::{file, parallel};
+use crate::sys::{file, output, parallel};
 pub use scan::scan;
 
 const MAX_SCRIPT_DEPTH: usize = 64;
@@ -35,6 +36,21 @@ enum Opened {
     Archive(Range<ObjectId>),
     Shared(ObjectId),
     Script(Part),
+}
+
+/// How the linker comes to a file.
+#[derive(Clone, Copy)]
+enum Route {
+    Argument(usize),
+    Search,
+    Other,
+}
+
+impl Route {
+    /// For a name that is looked up on the search path.
+    fn of_library(name: &[u8]) -> Route {
+        if name.contains(&b'/') { Route::Other } else { Route::Search }
+    }
 }
 
 type ReadFile<'a> = &'a (dyn Fn(&Path) -> Result<Part> + Sync);
@@ -68,9 +84,8 @@ pub fn load_with(
 ) -> Result<Inputs> {
     let mut search = SearchPath::new(line, linker);
     let mut loader = open_all(line, &mut search, read_file)?;
-    // Only lld follows `#pragma comment(lib, ...)`.
     let mut followed: usize = 0;
-    while loader.scan_new_parts() && linker.is_some_and(|linker| linker.flavor() == Flavor::Lld) {
+    while loader.scan_new_parts() && follows_pragmas(linker) {
         let objects = &loader.inputs.objects;
         let new = objects[std::mem::replace(&mut followed, objects.len())..].iter();
         let names = new.flat_map(|object| &object.offload).flat_map(|offload| &offload.dependent_libraries);
@@ -79,9 +94,16 @@ pub fn load_with(
         }
     }
     for path in unseen {
-        loader.file(Some(path.clone()), path.as_os_str().as_bytes(), Mode::default(), &mut search)?;
+        loader.file(
+            Some(path.clone()),
+            path.as_os_str().as_bytes(),
+            Route::Other,
+            Mode::default(),
+            &mut search,
+        )?;
     }
     loader.scan_new_parts();
+    openmp::rename_private(&mut loader.inputs)?;
     Ok(loader.inputs)
 }
 
@@ -92,9 +114,33 @@ pub fn may_have_device_code(line: &LinkLine, linker: Option<&Linker>) -> bool {
     if line.folds_all_functions {
         return true;
     }
+    // An archive member may name a library with device code, and a stream cannot be looked at afterwards.
+    if follows_pragmas(linker) && is_stream(&line.output) {
+        return true;
+    }
     let probe = probe::Probe::default();
     open_all(line, &mut SearchPath::new(line, linker), &|path| probe.read(path))
         .map_or(true, |found| found.inputs.may_be_incomplete(line))
+}
+
+/// For after a link that [`may_have_device_code`] took for plain: whether an archive member named a library
+/// with device code, whose entries `--gc-sections` then dropped. All inputs are read only if the output uses
+/// an offload runtime.
+pub fn finds_hidden_device_code(line: &LinkLine, linker: Option<&Linker>) -> bool {
+    line.gc_sections
+        && follows_pragmas(linker)
+        && probe::uses_offload_runtime(&line.output).unwrap_or(false)
+        && load(line, linker, &[]).is_ok_and(|inputs| inputs.objects.iter().any(Object::may_offload))
+}
+
+/// Only lld follows `#pragma comment(lib, ...)`.
+fn follows_pragmas(linker: Option<&Linker>) -> bool {
+    linker.is_some_and(|linker| linker.flavor() == Flavor::Lld)
+}
+
+fn is_stream(output: &Path) -> bool {
+    output == Path::new("-")
+        || (output != Path::new("/dev/null") && matches!(output::regular_file_for(output), Ok(None)))
 }
 
 fn open_all<'a>(line: &'a LinkLine, search: &mut SearchPath, read_file: ReadFile<'a>) -> Result<Loader<'a>> {
@@ -149,8 +195,9 @@ impl Loader<'_> {
     fn dependent_library(&mut self, name: &[u8], search: &mut SearchPath) -> Result<()> {
         let as_file = [b":", name].concat();
         let found = search.libraries(name, false).chain(search.libraries(&as_file, false)).next();
+        let route = if found.is_some() { Route::of_library(name) } else { Route::Other };
         let path = found.unwrap_or_else(|| os_string(name).into());
-        self.file(Some(path), name, Mode::default(), search)
+        self.file(Some(path), name, route, Mode::default(), search)
     }
 
     fn item(&mut self, item: &Item, line: &LinkLine, search: &mut SearchPath) -> Result<()> {
@@ -164,11 +211,11 @@ impl Loader<'_> {
                 {
                     self.inputs.package_args.push(*arg);
                 }
-                self.file(Some(path), line.args[*arg].as_bytes(), *mode, search)?;
+                self.file(Some(path), line.args[*arg].as_bytes(), Route::Argument(*arg), *mode, search)?;
             }
             Item::Library { name, mode } => self.library(name.as_bytes(), *mode, search)?,
             Item::Script { path, mode } => {
-                self.file(search.script(path), path.as_os_str().as_bytes(), *mode, search)?
+                self.file(search.script(path), path.as_os_str().as_bytes(), Route::Other, *mode, search)?
             }
             Item::StartGroup => self.inputs.sequence.push(Element::StartGroup),
             Item::EndGroup => self.inputs.sequence.push(Element::EndGroup),
@@ -183,12 +230,14 @@ impl Loader<'_> {
         &mut self,
         found: Option<PathBuf>,
         name: &[u8],
+        route: Route,
         mode: Mode,
         search: &mut SearchPath,
     ) -> Result<()> {
         match found.filter(|path| self.read_ahead.contains_key(path.as_path()) || path.is_file()) {
             Some(path) => {
                 let opened = self.open(&path)?;
+                self.note_route(&opened, route);
                 self.add(opened, Library { path, was_searched: false }, mode, search)
             }
             None => {
@@ -208,10 +257,28 @@ impl Loader<'_> {
             }
         }
         match found {
-            Some((opened, path)) => self.add(opened, Library { path, was_searched: true }, mode, search)?,
+            Some((opened, path)) => {
+                self.note_route(&opened, Route::of_library(name));
+                self.add(opened, Library { path, was_searched: true }, mode, search)?
+            }
             None => self.inputs.missing.push(format!("-l{}", Printable(name))),
         }
         Ok(())
+    }
+
+    fn note_route(&mut self, opened: &Opened, route: Route) {
+        let first = match opened {
+            Opened::Object(id) => *id,
+            Opened::Archive(members) if !members.is_empty() => members.start,
+            _ => return,
+        };
+        let index = self.inputs.files.partition_point(|file| file.objects.end <= first);
+        let file = &mut self.inputs.files[index];
+        match route {
+            Route::Argument(arg) => file.args.push(arg),
+            Route::Search => file.is_searched = true,
+            Route::Other => file.is_fixed = true,
+        }
     }
 
     fn machine_of(&self, opened: &Opened) -> Option<Machine> {
@@ -229,7 +296,7 @@ impl Loader<'_> {
         }
         let part =
             self.read_ahead.get(path).map_or_else(|| (self.read_file)(path), |part| Ok(part.clone()))?;
-        let first = self.parts.len();
+        let (first, missing) = (self.parts.len(), self.inputs.missing.len());
         let opened = match Format::of(&part.data) {
             Format::Unknown => Opened::Script(part),
             Format::Archive => {
@@ -245,6 +312,16 @@ impl Loader<'_> {
                 if is_shared { Opened::Shared(first) } else { Opened::Object(first) }
             }
         };
+        if let Opened::Object(_) | Opened::Archive(_) = opened {
+            self.inputs.files.push(InputFile {
+                path: path.to_owned(),
+                objects: first..self.parts.len(),
+                is_archive: matches!(opened, Opened::Archive(_)),
+                args: Vec::new(),
+                is_searched: false,
+                is_fixed: self.inputs.missing.len() > missing,
+            });
+        }
         self.opened.insert(path.to_owned(), opened.clone());
         Ok(opened)
     }
@@ -306,13 +383,17 @@ impl Loader<'_> {
                     mode.as_needed |= as_needed;
                     match name.strip_prefix(b"-l") {
                         Some(name) => self.library(name, mode, search)?,
-                        None => {
-                            self.file(search.script_input(name, &script.origin.file), name, mode, search)?
-                        }
+                        None => self.file(
+                            search.script_input(name, &script.origin.file),
+                            name,
+                            Route::Other,
+                            mode,
+                            search,
+                        )?,
                     }
                 }
                 script::Command::Include(name) => {
-                    self.file(search.script(Path::new(&os_string(name))), name, mode, search)?
+                    self.file(search.script(Path::new(&os_string(name))), name, Route::Other, mode, search)?
                 }
                 script::Command::Output(name) => self.inputs.script_output = Some(os_string(name).into()),
                 script::Command::SearchDir(dir) => search.add(dir),

@@ -13,6 +13,7 @@ use memchr::memmem;
 use super::scan::scan;
 use crate::bytes::Bytes;
 use crate::format::archive::header::{self, Role};
+use crate::format::elf::Elf;
 use crate::format::{Format, archive, elf};
 use crate::input::part::Part;
 use crate::sys::file;
@@ -38,6 +39,18 @@ impl Probe {
         let data = abridge(path).inspect_err(|_| self.has_given_up.store(true, Ordering::Relaxed))?;
         Ok(Part::new(path, data))
     }
+}
+
+/// Whether a linked file calls an offload runtime, or holds CUDA's static one.
+pub fn uses_offload_runtime(output: &Path) -> Result<bool> {
+    // The static runtime loads the driver with the last of these, which little else calls.
+    const IMPORTS: [&[u8]; 6] = [b"cuda", b"__cuda", b"hip", b"__hip", b"__tgt_", b"dlmopen"];
+    let data = file::read(output)?;
+    let elf = Elf::parse(&data)?;
+    let table = if elf.is_relocatable() { elf.symbol_table()? } else { elf.dynamic_symbol_table()? };
+    let mut imports =
+        table.iter().filter(|symbol| !symbol.is_defined()).filter_map(|symbol| table.name(&symbol).ok());
+    Ok(imports.any(|name| IMPORTS.iter().any(|start| name.starts_with(start))))
 }
 
 fn abridge(path: &Path) -> Result<Bytes> {

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use crate::format::elf::{self, Elf};
 use crate::format::entries::{self, Table};
-use crate::format::hooks::Hook;
+use crate::format::hooks::{self, Hook};
 use crate::format::symbols::Symbol;
 use crate::format::{bundle, fatbin};
 use crate::input::image::{self, Producer};
@@ -36,6 +36,8 @@ fn read_offload(object: &Object) -> Result<Offload> {
             offload.has_cuda_stubs = elf.section_named(".nvFatBinSegment").is_some();
             offload.has_renamed_table =
                 elf.sections.iter().any(|section| entries::is_renamed_table(elf, section));
+            offload.has_linked_container =
+                [fatbin::SECTION, bundle::SECTION].iter().any(|name| elf.section_named(name).is_some());
             offload.has_unretained_table = offload.has_renamed_table
                 && elf.sections.iter().any(|section| entries::is_unretained_renamed_table(elf, section));
             if let Some(section) = elf.section_named(".deplibs") {
@@ -49,6 +51,9 @@ fn read_offload(object: &Object) -> Result<Offload> {
             }
         }
         Carrier::Bitcode(bitcode, modules) => {
+            offload
+                .dependent_libraries
+                .extend(bitcode.dependent_libraries()?.into_iter().map(<[u8]>::to_vec));
             let release = bitcode.producer();
             for name in modules.iter().flat_map(|module| &module.section_names) {
                 offload.tables.extend(Table::of_bitcode_section(name, release)?);
@@ -82,12 +87,8 @@ fn read_hooks(offload: &mut Offload, symbols: &[Symbol]) -> Result<()> {
         let hooks = if symbol.is_definition() { &mut offload.supplied_hooks } else { &mut offload.hooks };
         hooks.push(symbol.name.to_vec());
     }
-    let is_registration_call = |name: &[u8]| {
-        let what = name.strip_prefix(b"__cudaRegister").or_else(|| name.strip_prefix(b"__hipRegister"));
-        matches!(what, Some(b"Function" | b"Var" | b"ManagedVar" | b"Surface" | b"Texture"))
-    };
     offload.calls_runtime =
-        !offload.hooks.is_empty() && symbols.iter().any(|symbol| is_registration_call(symbol.name));
+        !offload.hooks.is_empty() && symbols.iter().any(|symbol| hooks::is_registration_call(symbol.name));
     ensure!(
         offload.hooks.is_empty() || offload.supplied_hooks.is_empty(),
         "it merges device code that is linked with device code that is not"

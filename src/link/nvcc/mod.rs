@@ -3,6 +3,7 @@
 //! Such an object holds one fat binary for each source file, or module. It has no offload entries: each
 //! module's constructor calls a hook, which the device link defines, to have its kernels registered.
 
+mod early;
 mod host_names;
 mod liveness;
 mod modules;
@@ -11,6 +12,7 @@ mod registration;
 mod separate;
 mod stale;
 
+pub use early::register_early;
 pub use host_names::HostNames;
 pub use modules::{
     closest_of_each_module, hides_symbols, is_fallback_ptx, is_from_nvcc, is_linkable, is_lto_ir,

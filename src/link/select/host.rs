@@ -104,7 +104,8 @@ pub fn predict<'a>(
         })
         .collect();
     // Skip symbol resolution unless some lazy object may hold device code.
-    let matters = |object: &Object| object.may_offload() || object.supplies_hooks();
+    let matters =
+        |object: &Object| object.may_offload() || object.supplies_hooks() || object.has_linked_images();
     if inputs.objects.iter().enumerate().all(|(id, object)| !matters(object) || seen.contains(&id)) {
         return Ok(Prediction {
             taken: named.into_iter().map(|id| (id, Reason::Named)).collect(),

@@ -7,6 +7,7 @@ mod explain;
 mod gaps;
 mod gpus;
 mod host;
+mod registers;
 mod runtimes;
 #[cfg(test)]
 mod tests;
@@ -18,9 +19,9 @@ use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
 use super::args::request::Request;
-use super::nvcc;
 use super::objects::{Inputs, ObjectId};
 use super::selection::{Corrections, Group, Member, Reason, Selection, Source};
+use super::{nvcc, stand_in};
 use crate::format::Format;
 use crate::format::bitcode::Bitcode;
 use crate::format::elf::Elf;
@@ -67,6 +68,7 @@ pub fn select<'a>(
         // The registration object already refers to each of nvcc's modules.
         let others = for_device.values().filter(|source| nvcc::module_count(source.offload).is_none());
         let host_roots: Vec<&[u8]> = others.map(symbol_to_take).collect::<Result<_>>()?;
+        let stand_ins = stand_in::make(inputs, &nvcc::register_early(inputs, &taken, &groups)?)?;
         return Ok(Selection {
             inputs,
             host_objects,
@@ -74,6 +76,7 @@ pub fn select<'a>(
             groups,
             linked_elsewhere,
             host_roots,
+            stand_ins,
             warnings,
             warned_of,
         });

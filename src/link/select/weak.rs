@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::registers::Registers;
 use crate::format::bitcode::{Bitcode, Linkage};
-use crate::format::demangle::demangle;
+use crate::format::demangle::{demangle, demangle_without_parameters};
 use crate::format::symbols::{State, Symbol};
 use crate::format::{Format, cubin};
 use crate::link::args::linker::LinkLine;
@@ -34,11 +35,12 @@ pub fn resolve<'a>(
         .map(|group| differing_device_functions(group, taken));
     let differing = differing.transpose()?.unwrap_or_default();
     let mut losses = Losses::new();
-    let mut warnings: Vec<String> = Vec::new();
+    let mut over_limit = Losses::new();
     for group in groups {
-        let mut lose = |id: ObjectId, name: &'a [u8]| {
+        let target = group.target.clone();
+        let lose = |losses: &mut Losses<'a>, id: ObjectId, name: &'a [u8]| {
             let (gpus, names) = losses.entry(id).or_default();
-            gpus.extend((!gpus.contains(&group.target)).then(|| group.target.clone()));
+            gpus.extend((!gpus.contains(&target)).then(|| target.clone()));
             names.insert(name);
         };
         let overrides = missing_overrides(group, taken)?;
@@ -48,11 +50,19 @@ pub fn resolve<'a>(
         let is_of_interest = |name: &[u8]| {
             winners.contains_key(name) || differing.contains(name) || overrides.contains_key(name)
         };
+        let registers = (!differing.is_empty()).then(|| Registers::of(group)).transpose()?;
         for (name, definers) in weak_only_definitions(group, is_of_interest)? {
             let winner = overrides.get(name).or(winners.get(name));
-            let is_winner = |index: &usize| winner.is_none_or(|&id| group.members[*index].source.id == id);
-            let Some(chosen) = definers.iter().copied().find(is_winner) else {
-                winner.into_iter().for_each(|&id| lose(id, name));
+            let is_winner = |index: &usize| match winner {
+                Some(&id) => group.members[*index].source.id == id,
+                None => registers.as_ref().is_none_or(|registers| registers.allow(*index, name)),
+            };
+            let chosen = definers.iter().copied().find(is_winner);
+            if winner.is_none() && chosen != Some(definers[0]) && is_surely_not_inline(group, name)? {
+                lose(&mut over_limit, group.members[definers[0]].source.id, name);
+            }
+            let Some(chosen) = chosen else {
+                winner.into_iter().for_each(|&id| lose(&mut losses, id, name));
                 continue;
             };
             // LLVM's linkers take the first definition, but nvlink takes the one with the fewest registers.
@@ -71,15 +81,30 @@ pub fn resolve<'a>(
             }
         }
     }
-    warnings.extend(hidden_redirections(line, taken)?);
-    for (id, (gpus, names)) in losses {
-        let (origin, names) = (&inputs.objects[id].part.origin, name_some(names.into_iter().map(demangle)));
-        warnings.push(format!(
-            "no code for {} in {origin}; a weak definition from another object is used there for: {names}",
-            name_some(gpus)
-        ));
-    }
+    let mut warnings = hidden_redirections(line, taken)?;
+    let describe = |(id, (gpus, names)): (ObjectId, (Vec<Target>, BTreeSet<&[u8]>))| {
+        (&inputs.objects[id].part.origin, name_some(gpus), name_some(names.into_iter().map(demangle)))
+    };
+    warnings.extend(losses.into_iter().map(describe).map(|(origin, gpus, names)| {
+        format!(
+            "no code for {gpus} in {origin}; a weak definition from another object is used there for: {names}"
+        )
+    }));
+    warnings.extend(over_limit.into_iter().map(describe).map(|(origin, gpus, names)| {
+        format!("{origin} has the first weak definition of {names}, but on {gpus} it needs more registers than a calling kernel allows, so another is used; compile it with the kernel's limit, as by -Xcuda-ptxas -maxrregcount=N")
+    }));
     Ok(warnings)
+}
+
+/// A cubin does not say whether a function is inline. But an object that calls an inline function also defines
+/// it, unless it is a template that is declared `extern`.
+fn is_surely_not_inline(group: &Group, name: &[u8]) -> Result<bool> {
+    for member in &group.members {
+        if member.known_symbols()?.iter().any(|symbol| symbol.name == name && !symbol.is_definition()) {
+            return Ok(!demangle_without_parameters(name).contains('<'));
+        }
+    }
+    Ok(false)
 }
 
 fn is_for_nvlink(group: &Group) -> bool {
@@ -206,19 +231,6 @@ fn differing_device_functions<'a>(group: &Group<'a>, taken: &[Source]) -> Result
             if *first.entry(definition.name).or_insert(definition.contents) != definition.contents {
                 differing.insert(definition.name);
             }
-        }
-    }
-    // Under a register limit, the copy of an inline function with the fewest may be the only one that links.
-    for member in group.members.iter().filter(|member| member.image.is(Format::Cubin)) {
-        let image = member.image;
-        if !differing.is_empty()
-            && cubin::limits_registers(image.data()?).with_context(|| image.description())?
-        {
-            let symbols = member.known_symbols()?;
-            let may_call_anything =
-                symbols.iter().any(|symbol| !symbol.is_definition() && symbol.is_function);
-            let named: FxHashSet<&[u8]> = symbols.iter().map(|symbol| symbol.name).collect();
-            differing.retain(|name| !may_call_anything && !named.contains(name));
         }
     }
     differing.extend(also_in_bitcode);

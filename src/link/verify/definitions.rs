@@ -2,19 +2,21 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use bstr::ByteSlice;
-use rustc_hash::{FxHashMap, FxHashSet};
+use object::elf::{STB_LOCAL, STT_OBJECT};
+use rustc_hash::FxHashSet;
 
 use crate::bytes::Bytes;
+use crate::format::Format;
+use crate::format::bitcode::{Bitcode, Linkage};
 use crate::format::demangle::demangle;
 use crate::format::elf::Elf;
-use crate::input::image::{self, DeviceImage, Producer};
-use crate::input::walk::{self, Scope};
+use crate::input::image::Producer;
 use crate::link::nvcc::{self, HostNames};
 use crate::link::selection::{Group, Selection, Source};
-use crate::origin::name_some;
-use crate::target::{Consumer, OffloadKind, Target};
+use crate::origin::{Origin, name_some};
+use crate::target::{OffloadKind, Target};
 
 /// Past this many objects, the warnings only name them.
 const MAX_DETAILED: usize = 10;
@@ -32,13 +34,12 @@ pub fn check_definitions(
     entry_names: &[Vec<&[u8]>],
     images: &[ImageNames],
 ) -> Result<Vec<String>> {
-    refuse_private_name_clashes(&selection.taken, entry_names)?;
     let defined: Vec<FxHashSet<&[u8]>> =
         images.iter().map(|image| image.list.split_str("\0").collect()).collect();
     let has_separate_binary = images.iter().any(|image| image.group.is_separate);
     let host_names = HostNames::of(&selection.taken)?;
 
-    let mut gaps: Vec<(&Source, String)> = Vec::new();
+    let mut gaps: Vec<(&Origin, String)> = Vec::new();
     for (source, entries) in selection.taken.iter().zip(entry_names) {
         if selection.warned_of.contains(&source.id) {
             continue;
@@ -59,7 +60,10 @@ pub fn check_definitions(
                 .filter(|name| !defined.contains(name))
                 .collect();
             if !lacking.is_empty() {
-                let others = entries_of_other_runtimes(source, group)?;
+                let mut others = entries_of_other_runtimes(source, group)?;
+                if !entries.is_empty() && !kinds.contains(&OffloadKind::OpenMp) {
+                    others.extend(static_variables(source).with_context(|| source.origin().to_string())?);
+                }
                 lacking.retain(|name| !others.contains(name) && names_device_symbol(name));
             }
             gpus.extend((!lacking.is_empty() && !gpus.contains(&&group.target)).then_some(&group.target));
@@ -68,15 +72,20 @@ pub fn check_definitions(
         if !gpus.is_empty() {
             let (gpus, missing) = (name_some(gpus), name_some(missing.into_iter().map(demangle)));
             gaps.push((
-                source,
+                source.origin(),
                 format!("no code for {gpus} in {}; missing there: {missing}", source.origin()),
             ));
         }
     }
+    Ok(shorten(gaps))
+}
+
+/// The first of these warnings, and one that names the other objects.
+pub fn shorten(mut gaps: Vec<(&Origin, String)>) -> Vec<String> {
     let others = gaps.split_off(gaps.len().min(MAX_DETAILED));
-    let others = Source::names(others.into_iter().map(|(source, _)| source));
-    let summary = others.map(|names| format!("no code for some GPUs in {names} either"));
-    Ok(gaps.into_iter().map(|(_, warning)| warning).chain(summary).collect())
+    let names = (!others.is_empty()).then(|| name_some(others.into_iter().map(|(origin, _)| origin)));
+    let summary = names.map(|names| format!("no code for some GPUs in {names} either"));
+    gaps.into_iter().map(|(_, warning)| warning).chain(summary).collect()
 }
 
 /// Whether the entries of an object with images of these `kinds` may be for the group's runtimes.
@@ -87,7 +96,7 @@ fn may_belong(kinds: &BTreeSet<OffloadKind>, group: &Group) -> bool {
 }
 
 /// OpenMP's `requires` directive leaves an entry that names no device symbol.
-fn names_device_symbol(name: &[u8]) -> bool {
+pub fn names_device_symbol(name: &[u8]) -> bool {
     !name.is_empty() && name != b".requires"
 }
 
@@ -146,62 +155,16 @@ fn kernels_with_stubs<'a>(source: &Source<'a>) -> Result<Vec<&'a [u8]>> {
     Ok(names)
 }
 
-/// Warnings for the outputs of `-r`, which register images of their own, if these lack one of the link's GPUs.
-pub fn check_partial_links(selection: &Selection) -> Result<Vec<String>> {
-    let mut warnings: Vec<String> = Vec::new();
-    for object in selection.host_objects.iter().map(|&id| &selection.inputs.objects[id]) {
-        if !object.offload.as_ref().is_ok_and(|offload| offload.has_renamed_table) {
-            continue;
-        }
-        let images = image::images_in(&walk::holders(&object.part, Scope::All)?)?;
-        let is_missing = |group: &&Group| {
-            let is_alike = |image: &&DeviceImage| {
-                image.target.processor() == group.target.processor() && group.kinds.contains(&image.kind)
-            };
-            let mut alike = images.iter().filter(is_alike).peekable();
-            alike.peek().is_some() && alike.all(|image| image.fit(&group.target, Consumer::Gpu).is_none())
-        };
-        let gpus: Vec<&Target> =
-            selection.groups.iter().filter(is_missing).map(|group| &group.target).collect();
-        if !gpus.is_empty() {
-            warnings.push(format!(
-                "no code for {} in {}, which is linked already",
-                name_some(gpus),
-                object.part.origin
-            ));
-        }
+/// Clang registers a static CUDA or HIP variable with a constructor even if no host code uses it, and the device
+/// need not keep such a one. One that the host uses has a suffix on its device name, and so is not among these.
+fn static_variables<'a>(source: &Source<'a>) -> Result<Vec<&'a [u8]>> {
+    let data = &source.object.part.data;
+    if Format::of(data) == Format::Bitcode {
+        let globals = Bitcode::parse(data)?.globals()?.into_iter();
+        let private = globals.filter(|global| global.linkage == Linkage::Local && !global.is_function());
+        return Ok(private.map(|global| global.name).collect());
     }
-    Ok(warnings)
-}
-
-/// Clang makes the device name of a static kernel or variable unique with a hash of the compiler's command
-/// line. Files of one name that are compiled in their own folders get the same hash, and one kernel would
-/// run in place of the other.
-fn refuse_private_name_clashes(taken: &[Source], entry_names: &[Vec<&[u8]>]) -> Result<()> {
-    const MARKS: [&str; 4] = ["__intern__", "__static__", ".intern.", ".static."];
-    let images = |source: &Source| -> Result<Vec<Bytes>> {
-        source.offload.images.iter().map(|image| image.data().cloned()).collect()
-    };
-    let marks = MARKS.map(memchr::memmem::Finder::new);
-    let mut owners: FxHashMap<&[u8], &Source> = FxHashMap::default();
-    for (source, names) in taken.iter().zip(entry_names) {
-        for &name in names.iter().filter(|name| marks.iter().any(|mark| mark.find(name).is_some())) {
-            let Some(first) = owners.insert(name, source) else { continue };
-            // The same code twice is harmless.
-            if first.id == source.id
-                || !images(first)?
-                    .iter()
-                    .map(|data| &data[..])
-                    .eq(images(source)?.iter().map(|data| &data[..]))
-            {
-                bail!(
-                    "{} and {} give one device name to two private definitions of {}, so one would be used in place of the other; compile them with different -cuid=ID, or name their sources by different paths",
-                    first.origin(),
-                    source.origin(),
-                    demangle(name)
-                );
-            }
-        }
-    }
-    Ok(())
+    let symbols = Elf::parse(data)?.named_symbols()?.into_iter();
+    let private = symbols.filter(|(_, symbol)| symbol.binding == STB_LOCAL && symbol.kind == STT_OBJECT);
+    Ok(private.map(|(name, _)| name).collect())
 }

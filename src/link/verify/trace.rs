@@ -14,6 +14,7 @@ use crate::input::part::Part;
 use crate::link::load;
 use crate::link::objects::{Element, Object, ObjectId};
 use crate::link::selection::{Corrections, Selection};
+use crate::link::stand_in::Placed;
 use crate::link::toolchain::linker::Flavor;
 use crate::sys::changes;
 use crate::sys::path::os_string;
@@ -27,16 +28,18 @@ pub fn ask_linker(
     command: &Command,
     flavor: Flavor,
     selection: &Selection,
+    stand_ins: &Placed,
 ) -> Result<(Corrections, Vec<PathBuf>)> {
     let objects = &selection.inputs.objects;
     let named: FxHashSet<ObjectId> = (selection.inputs.sequence.iter())
         .filter_map(|element| if let Element::Object(id) = element { Some(*id) } else { None })
         .collect();
     let lazy = (0..objects.len()).filter(|id| objects[*id].may_offload() && !named.contains(id));
-    let lazy: Vec<ObjectId> = lazy.collect();
+    // wild lists archives, but not the members that it takes.
+    let lazy: Vec<ObjectId> = lazy.filter(|_| flavor != Flavor::Wild).collect();
 
     let mut command = command.clone();
-    // GNU ld lists archive members only if it is asked twice.
+    // GNU ld lists archive members only if it is asked twice. wild takes the second for a value.
     command.args(["--trace", "--trace"]);
     // mold lists every member that it reads, but reports the symbols of only those that it takes.
     let lists_unused_members = flavor == Flavor::Mold;
@@ -46,12 +49,18 @@ pub fn ask_linker(
     }
     let (_, printed) = command.query()?;
 
+    let real = |path: &Path| path.canonicalize().ok();
+    let originals: FxHashMap<PathBuf, PathBuf> =
+        stand_ins.paths().filter_map(|(copy, original)| real(copy).zip(real(original))).collect();
     let mut files: BTreeSet<PathBuf> = BTreeSet::new();
     let mut taken: FxHashSet<Name> = FxHashSet::default();
     for line in printed.lines() {
         let with_symbol =
             line.strip_prefix(b"trace-symbol: ").and_then(|rest| Some(rest.rsplit_once_str(": ")?.0));
-        if let Some(name) = parse_name(with_symbol.or(line.strip_prefix(b"trace: ")).unwrap_or(line)) {
+        if let Some((file, member)) =
+            parse_name(with_symbol.or(line.strip_prefix(b"trace: ")).unwrap_or(line))
+        {
+            let name = (originals.get(&file).cloned().unwrap_or(file), member);
             files.insert(name.0.clone());
             taken.extend((!lists_unused_members || with_symbol.is_some()).then_some(name));
         }
