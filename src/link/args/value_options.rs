@@ -113,16 +113,16 @@ static MOLD: ValueOptions = ValueOptions {
     ],
 };
 
-/// From wild's source, and not tested against wild.
+/// wild 0.10, whose `--trace` takes a value. No test runs wild.
 #[rustfmt::skip]
 static WILD: ValueOptions = ValueOptions {
-    short: b"LORTefhlmouz",
+    short: b"LORTefhlmotuz",
     long: &[
-        "auxiliary", "debug-address", "debug-fuel", "defsym", "dependency-file", "dynamic-linker",
+        "auxiliary", "compress-debug-sections", "debug-fuel", "defsym", "dependency-file", "dynamic-linker",
         "dynamic-list", "entry", "exclude-libs", "export-dynamic-symbol", "export-dynamic-symbol-list",
         "gc-stats-ignore", "hash-style", "icf", "output", "pack-dyn-relocs", "plugin", "plugin-opt",
         "retain-symbols-file", "rpath", "rpath-link", "script", "section-start", "soname", "sort-section",
-        "sym-info", "sysroot", "thread-count", "undefined", "unresolved-symbols", "version-script",
+        "sym-info", "sysroot", "thread-count", "trace", "undefined", "unresolved-symbols", "version-script",
         "wild-experiments", "wrap", "write-gc-stats",
     ],
     two_dashes: &[],
