@@ -8,8 +8,8 @@ use object::elf::{STT_FUNC, STT_SECTION};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::decode;
+use crate::format::Format;
 use crate::format::elf::Elf;
-use crate::format::{Format, symbols};
 use crate::input::image::DeviceImage;
 use crate::sys::parallel::JobLimit;
 
@@ -54,7 +54,8 @@ impl Catalog {
 
 fn read(image: &DeviceImage, data: &[u8]) -> Result<Exports> {
     let kernels: Names = decode::kernels(image, data)?.into_iter().map(|kernel| kernel.name).collect();
-    let global: FxHashSet<&[u8]> = symbols::read(data)?.into_iter().map(|symbol| symbol.name).collect();
+    let global: FxHashSet<&[u8]> =
+        decode::global_symbols(image, data)?.into_iter().map(|symbol| symbol.name).collect();
     let is_private = |name: &&Vec<u8>| !global.contains(&name[..]) || is_mangled_as_internal(name);
     let private_kernels: Names = kernels.iter().filter(is_private).cloned().collect();
     let mut variables = Names::new();

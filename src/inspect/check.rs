@@ -8,7 +8,7 @@ use super::gpu::{Choice, Gpu, Readiness};
 use super::inventory::{File, Inventory, Member};
 use super::{decode, definitions, emptied, host_entries};
 use crate::format::cuda_records;
-use crate::input::image::DeviceImage;
+use crate::input::image::{DeviceImage, ImageFormat};
 use crate::input::walk::Contents;
 use crate::origin::Origin;
 use crate::sys::parallel::JobLimit;
@@ -114,12 +114,23 @@ pub struct Checker<'a> {
     pub findings: &'a Findings<'a>,
     /// Kernels that an earlier release had, which helps to name those of emptied containers.
     pub earlier_kernels: Names,
+    files: Vec<&'a File>,
     catalog: Catalog,
 }
 
 impl<'a> Checker<'a> {
     pub fn new(inventory: &'a Inventory, findings: &'a Findings<'a>, jobs: JobLimit) -> Checker<'a> {
-        Checker { inventory, findings, earlier_kernels: Names::new(), catalog: Catalog::new(jobs) }
+        // Wheels such as NCCL's also ship an `.ltoir` file for their users' links. Nothing loads it at run time.
+        let is_loaded = |file: &&File| {
+            let mut images = file.members.iter().flat_map(|member| &member.images);
+            file.is_named
+                || !images.any(|image| image.format == ImageFormat::LtoIr && image.is_loose_link_input())
+        };
+        let mut files: Vec<&File> = inventory.files.iter().filter(is_loaded).collect();
+        if files.is_empty() {
+            files.extend(&inventory.files);
+        }
+        Checker { inventory, findings, files, earlier_kernels: Names::new(), catalog: Catalog::new(jobs) }
     }
 
     /// If the code depends on an AMD feature that `gpu` leaves unspecified, returns a report for each setting,
@@ -137,8 +148,8 @@ impl<'a> Checker<'a> {
     }
 
     pub fn report(&mut self, gpu: Gpu) -> Result<Report<'a>> {
-        let sort = |file: &'a File| sort_containers(file, self.findings, &gpu);
-        let mut files: Vec<FileReport> = self.inventory.files.iter().map(sort).collect::<Result<_>>()?;
+        let sort = |file: &&'a File| sort_containers(file, self.findings, &mut self.catalog, &gpu);
+        let mut files: Vec<FileReport> = self.files.iter().map(sort).collect::<Result<_>>()?;
         // A file that supports both vendors holds CUDA and HIP containers, and a GPU needs only its own vendor's.
         let is_foreign = |Gap { choice, .. }: &Gap| {
             choice.first().kind != OffloadKind::OpenMp
@@ -150,7 +161,7 @@ impl<'a> Checker<'a> {
         if files.iter().any(FileReport::has_code) {
             files.iter_mut().for_each(|file| file.lacking.retain(|gap| !is_foreign(gap)));
         }
-        for (file, report) in self.inventory.files.iter().zip(&mut files) {
+        for (file, report) in self.files.clone().into_iter().zip(&mut files) {
             self.add_emptied(file, &gpu, report)?;
             self.find_missing(&gpu, report)?;
         }
@@ -253,7 +264,12 @@ impl Missing {
 }
 
 /// Sorts the containers of `file` by what each has for `gpu`, taken alone.
-fn sort_containers<'a>(file: &'a File, findings: &Findings, gpu: &Gpu) -> Result<FileReport<'a>> {
+fn sort_containers<'a>(
+    file: &'a File,
+    findings: &Findings,
+    catalog: &mut Catalog,
+    gpu: &Gpu,
+) -> Result<FileReport<'a>> {
     let (mut native, mut jit, mut lacking): (Vec<Choice>, Vec<Gap>, Vec<Gap>) = Default::default();
     for member in &file.members {
         let (leftovers, choices): (Vec<Choice>, Vec<Choice>) =
@@ -280,7 +296,7 @@ fn sort_containers<'a>(file: &'a File, findings: &Findings, gpu: &Gpu) -> Result
                 && choice.is_at(&device_linked)
                 && !has_code_from_clang(member, &choice)?;
             let kernels = match readiness {
-                Some(_) => missing_names(&choice, findings, gpu)?,
+                Some(_) => missing_names(&choice, findings, catalog, gpu)?,
                 None => Vec::new(),
             };
             match readiness {
@@ -296,9 +312,14 @@ fn sort_containers<'a>(file: &'a File, findings: &Findings, gpu: &Gpu) -> Result
 }
 
 /// What the images that `gpu` uses lack of the other images in `choice`.
-fn missing_names(choice: &Choice, findings: &Findings, gpu: &Gpu) -> Result<Vec<Vec<u8>>> {
+fn missing_names(
+    choice: &Choice,
+    findings: &Findings,
+    catalog: &mut Catalog,
+    gpu: &Gpu,
+) -> Result<Vec<Vec<u8>>> {
     let used = choice.used_by(gpu);
-    let mut names = choice.kernels_missing_from(&used)?;
+    let mut names = choice.kernels_missing_by(catalog, &used)?;
     for (_, lacking) in used.iter().filter_map(|image| findings.incomplete.get(&image.number)) {
         names.extend(lacking.iter().map(|name| name.to_vec()));
     }

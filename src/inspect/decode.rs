@@ -41,6 +41,11 @@ pub fn has_symbols(image: &DeviceImage) -> bool {
         && matches!(image.format, ImageFormat::Known(format) if is_readable(format))
 }
 
+/// The global symbols of an image, in the format that its container declares.
+pub fn global_symbols<'a>(image: &DeviceImage, data: &'a [u8]) -> Result<Vec<symbols::Symbol<'a>>> {
+    if image.is(Format::Ptx) { Ok(ptx::symbols(data)) } else { symbols::read(data) }
+}
+
 /// The kernels of an image, by name.
 pub fn kernels(image: &DeviceImage, data: &[u8]) -> Result<Vec<Kernel>> {
     let mut kernels = match image.format {

@@ -68,7 +68,7 @@ pub fn read<'a>(choices: &[&Choice<'a>], jobs: JobLimit) -> Result<Vec<Definitio
 /// `None` if fatlink cannot read the symbols of this format.
 fn defined_names(image: &DeviceImage, data: &[u8]) -> Result<Option<Names>> {
     let global = || -> Result<Names> {
-        let defined = symbols::read(data)?.into_iter().filter(symbols::Symbol::is_definition);
+        let defined = decode::global_symbols(image, data)?.into_iter().filter(symbols::Symbol::is_definition);
         Ok(defined.map(|symbol| symbol.name.to_vec()).collect())
     };
     Ok(Some(match image.format {

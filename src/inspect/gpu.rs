@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
+use super::catalog::Catalog;
 use super::inventory::Member;
 use super::{decode, host_entries};
 use crate::format::symbols::{self, State};
@@ -74,6 +75,7 @@ impl Readiness {
         match image.format {
             ImageFormat::Numbered(_) | ImageFormat::Known(Format::Unknown) => None,
             ImageFormat::LtoIr if elf::is_linked(&image.holder.part.data) => None,
+            ImageFormat::LtoIr if image.is_loose_link_input() => Some(Readiness::Native),
             ImageFormat::Known(Format::Spirv) => Some(Readiness::Jit),
             _ if image.target.is_amd_spirv() => Some(Readiness::Jit),
             _ if image.form() == Form::Machine || awaits_link => Some(Readiness::Native),
@@ -185,6 +187,16 @@ impl<'a> Choice<'a> {
     /// The kernels that the host can launch and that these images have, but those in `subset` lack. Such gaps
     /// come from linking objects built for different GPUs, in a final link or with `ld -r`.
     pub fn kernels_missing_from(&self, subset: &[&DeviceImage]) -> Result<Vec<Vec<u8>>> {
+        self.kernels_missing_by(&mut Catalog::new(JobLimit::AllCores), subset)
+    }
+
+    /// Like [`Choice::kernels_missing_from`], for a caller that asks about the same images again.
+    pub fn kernels_missing_by(&self, catalog: &mut Catalog, subset: &[&DeviceImage]) -> Result<Vec<Vec<u8>>> {
+        if subset.len() == self.images.len()
+            && self.images.iter().zip(subset).all(|(a, b)| a.number == b.number)
+        {
+            return Ok(Vec::new());
+        }
         let part = &self.first().holder.part;
         let entries = host_entries::read(&part.data).with_context(|| part.origin.to_string())?;
         let is_nvcc_device_linked = || {
@@ -200,16 +212,9 @@ impl<'a> Choice<'a> {
         if (entries.is_empty() && !launches_any) || subset.iter().any(|image| !decode::has_symbols(image)) {
             return Ok(Vec::new());
         }
-        let kernels =
-            decode::each(&self.images, JobLimit::AllCores, |image, data| decode::kernels(image, &data))?;
-        let (mut inside, mut outside): (BTreeSet<Vec<u8>>, BTreeSet<Vec<u8>>) = Default::default();
-        for (image, kernels) in self.images.iter().zip(kernels) {
-            let is_inside = subset.iter().any(|other| other.number == image.number);
-            let names = if is_inside { &mut inside } else { &mut outside };
-            names.extend(kernels.into_iter().map(|kernel| kernel.name));
-        }
+        let (all, inside) = (catalog.exports(&self.images)?.kernels, catalog.exports(subset)?.kernels);
         let launched: BTreeSet<&[u8]> = entries.iter().map(|entry| entry.name).collect();
-        Ok(outside
+        Ok(all
             .difference(&inside)
             .filter(|name| launches_any || launched.contains(&name[..]))
             .cloned()

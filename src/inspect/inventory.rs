@@ -29,6 +29,8 @@ pub struct Member {
 pub struct File {
     pub part: Part,
     pub members: Vec<Member>,
+    /// The user named it, and not a folder or wheel that holds it.
+    pub is_named: bool,
     /// For a file in a wheel, the bytes that it takes there.
     pub size_in_wheel: Option<u64>,
 }
@@ -90,6 +92,7 @@ impl File {
         Ok(File {
             members: part.members()?.into_iter().map(read).collect::<Result<_>>()?,
             part,
+            is_named: false,
             size_in_wheel: None,
         })
     }
@@ -111,7 +114,7 @@ impl File {
 
     /// Like [`File::read`], for a file that the user named: an unknown format is an error.
     pub fn of_known_kind(part: Part, search: bool) -> Result<File> {
-        let mut file = File::read(part, search)?;
+        let mut file = File { is_named: true, ..File::read(part, search)? };
         number_images(std::slice::from_mut(&mut file));
         ensure!(
             walk::is_understood(&file.part.data) || file.members.iter().any(Member::has_offload_content),

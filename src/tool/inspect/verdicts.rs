@@ -85,7 +85,7 @@ pub fn write_details(out: &mut Out, report: &Report, verdict: Verdict, limit: us
     terminal::write_omitted(out, emptied.len(), limit)?;
     if let covered @ 1.. = report.all(|file| &file.covered).len() {
         let note = format!(
-            "  covered: {} for other GPUs, whose kernels this GPU gets elsewhere",
+            "  covered: {} for other GPUs, with nothing that this one lacks",
             count(covered, "container")
         );
         writeln!(out, "{}", paint(FAINT, note))?;
