@@ -127,8 +127,12 @@ fn read_script(data: &Bytes) -> Result<()> {
 }
 
 fn read_response_file(data: &Bytes) -> Result<()> {
-    let words: Vec<Vec<u8>> = response::split(data)?.collect();
-    assert!(response::split(&response::join(words.iter().map(Vec::as_slice))).unwrap().eq(words.clone()));
+    let words: Vec<Vec<u8>> = response::split(data, response::GNU_QUOTES)?.collect();
+    assert!(
+        response::split(&response::join(words.iter().map(Vec::as_slice)), response::GNU_QUOTES)
+            .unwrap()
+            .eq(words.clone())
+    );
     let args: Vec<OsString> = words.into_iter().map(OsString::from_vec).collect();
     LinkLine::parse(wrapper::extract(&args, Flavor::Lld)?.1);
     Ok(())

@@ -3,6 +3,12 @@
 
 const CUDA_PREFIX: &[u8] = b"__cudaRegisterLinkedBinary";
 
+/// In a device-link object, this section tells nvlink which modules need no further link.
+pub const MODULE_SECTION: &str = "__nv_module_id";
+
+/// Defined by a device-link object that registers the CUDA entries of all of clang's objects.
+pub const CUDA_ENTRIES: &[u8] = b"__fatlink_registers_cuda_entries";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hook {
     /// A function that the object's constructor calls. Its name ends in the object's module ID.
@@ -27,7 +33,16 @@ impl Hook {
 /// An object that calls a CUDA hook also defines a record for its own fat binary. Returns the symbol
 /// of that record.
 pub fn descriptor_symbol(hook: &[u8]) -> Vec<u8> {
-    [b"__fatbinwrap", hook.strip_prefix(CUDA_PREFIX).unwrap_or_default()].concat()
+    [b"__fatbinwrap", module_id(hook)].concat()
+}
+
+/// The string in [`MODULE_SECTION`] which says that `hook` is defined.
+pub fn module_definition(hook: &[u8]) -> Vec<u8> {
+    [b"def ", module_id(hook), b"\0"].concat()
+}
+
+pub fn module_id(hook: &[u8]) -> &[u8] {
+    hook.strip_prefix(CUDA_PREFIX).unwrap_or_default()
 }
 
 /// Whether this is a function by which host code registers a kernel or a variable with CUDA or HIP.

@@ -5,7 +5,10 @@ use anyhow::{Result, bail};
 /// Editors on Windows start UTF-8 text with this.
 pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
-pub fn split(text: &[u8]) -> Result<impl Iterator<Item = Vec<u8>>> {
+pub const GNU_QUOTES: &[u8] = b"\"'";
+pub const NVCC_QUOTES: &[u8] = b"\"";
+
+pub fn split(text: &[u8], quotes: &[u8]) -> Result<impl Iterator<Item = Vec<u8>>> {
     if let Some(offset) = memchr::memchr(0, text) {
         bail!("it holds NUL bytes, from offset {offset} on; if it is UTF-16, save it as UTF-8");
     }
@@ -18,7 +21,7 @@ pub fn split(text: &[u8]) -> Result<impl Iterator<Item = Vec<u8>>> {
                 b'\\' => word.get_or_insert_default().extend(bytes.next()),
                 _ if quote == Some(byte) => quote = None,
                 _ if quote.is_some() => word.get_or_insert_default().push(byte),
-                b'"' | b'\'' => {
+                _ if quotes.contains(&byte) => {
                     quote = Some(byte);
                     word.get_or_insert_default();
                 }

@@ -145,7 +145,7 @@ fn check_shared_names<'a>(origin: &'a Origin, elf: &Elf, entries: &[Entry<'a>], 
 fn check_hooks<'a>(origin: &'a Origin, elf: &Elf<'a>, findings: &mut Findings<'a>) -> Result<bool> {
     let mut hooks: Vec<(&[u8], Hook)> = Vec::new();
     for (name, symbol) in elf.named_symbols()? {
-        hooks.extend(Hook::of(name).filter(|_| !symbol.is_defined()).map(|hook| (name, hook)));
+        hooks.extend(Hook::of(name).filter(|_| symbol.must_be_defined_elsewhere()).map(|hook| (name, hook)));
     }
     for kind in [OffloadKind::Cuda, OffloadKind::Hip] {
         let of_kind = hooks.iter().filter(|(_, hook)| (*hook == Hook::Cuda) == (kind == OffloadKind::Cuda));

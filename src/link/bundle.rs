@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use rustc_hash::FxHashSet;
 
 use super::device::{LinkedImage, check_not_truncated, nvptx};
@@ -16,7 +16,7 @@ use crate::format::hooks::Hook;
 use crate::format::package::PackagedImage;
 use crate::format::{bundle, fatbin};
 use crate::jobs::{Binding, Caching, Function, Job};
-use crate::link::register::{Cpu, Payload, Registration, Runtime};
+use crate::link::register::{Payload, Registration, Runtime};
 use crate::sys::file;
 use crate::sys::process::Command;
 use crate::target::{Family, OffloadKind, Sm, Target};
@@ -24,8 +24,9 @@ use crate::target::{Family, OffloadKind, Sm, Target};
 /// What a runtime's job will make.
 pub struct Bundled {
     pub runtime: Runtime,
-    /// Absent under `--emit-fatbin-only`, where the output is the bare container.
+    /// Absent under `--emit-fatbin-only`.
     pub registration: Option<Registration>,
+    /// The registration object, or the bare container under `--emit-fatbin-only` and for a device-link object.
     pub output: PathBuf,
 }
 
@@ -43,7 +44,12 @@ pub fn plan<'a>(builder: &mut PlanBuilder<'a>, linked: &[LinkedImage<'a>]) -> Re
             .iter()
             .filter(|image| image.group.kinds.contains(&kind) && image.group.is_separate == is_separate)
             .collect();
-        if images.is_empty() {
+        // With no image, the driver links nvcc's modules when the program starts.
+        let has_only_modules = (runtime, is_separate) == (Runtime::Cuda, false)
+            && linked.is_empty()
+            && options.for_nvcc.is_some()
+            && !builder.selection.taken.is_empty();
+        if images.is_empty() && !has_only_modules {
             continue;
         }
         let mut job = Job::new(kind.to_string(), format!("bundling the {kind} images"));
@@ -61,10 +67,14 @@ pub fn plan<'a>(builder: &mut PlanBuilder<'a>, linked: &[LinkedImage<'a>]) -> Re
                 ..registration(runtime, is_separate, builder)?
             };
             let name = if is_separate { "nvcc".to_owned() } else { kind.to_string() };
-            (Some(registration), builder.names.file(&[name.as_bytes(), b"register"], "o"))
+            let output = match options.for_nvcc {
+                Some(_) => builder.names.file(&[name.as_bytes(), b"images"], "fatbin"),
+                None => builder.names.file(&[name.as_bytes(), b"register"], "o"),
+            };
+            (Some(registration), output)
         };
 
-        let to_register = registration.clone();
+        let to_register = registration.clone().filter(|_| options.for_nvcc.is_none());
         let compute = move |inputs: &[Rope], messages: &mut Vec<u8>| {
             let payload = pack(inputs)?;
             let Some(registration) = &to_register else { return Ok(vec![payload.data]) };
@@ -151,7 +161,7 @@ fn hip_bundle<'a>(job: &mut Job, images: &[&LinkedImage<'a>], builder: &PlanBuil
 fn fat_binary<'a>(job: &mut Job, images: &[&LinkedImage<'a>], builder: &mut PlanBuilder) -> Result<Pack<'a>> {
     only_for(Family::Nvidia, OffloadKind::Cuda, images, builder)?;
     let ptx = images.iter().find_map(|image| image.ptx.clone());
-    if !nvptx::uses_fatbinary(builder)? {
+    if images.is_empty() || !nvptx::uses_fatbinary(builder)? {
         let (count, codec) = (images.len(), nvptx::compression(builder)?.codec);
         job.inputs.extend(images.iter().filter_map(|image| image.fatbin_entry.clone()));
         job.inputs.extend(ptx.map(|(_, file)| file));
@@ -201,14 +211,8 @@ fn table_suffix(linked: &[LinkedImage]) -> String {
 }
 
 fn registration(runtime: Runtime, is_separate: bool, builder: &PlanBuilder) -> Result<Registration> {
-    let PlanBuilder { host, selection, request, .. } = builder;
-    let cpu = Cpu::of_machine(host.machine).with_context(|| {
-        format!(
-            "cannot register device code on {} hosts, only on x86-64, AArch64 and ppc64le",
-            host.processor
-        )
-    })?;
-    let mut registration = Registration::new(runtime, cpu);
+    let PlanBuilder { selection, request, .. } = builder;
+    let mut registration = Registration::new(runtime, builder.cpu()?);
     if !is_separate {
         (registration.tables, registration.is_mixed) = tables_to_walk(runtime.kind(), selection);
     }
@@ -222,12 +226,17 @@ fn registration(runtime: Runtime, is_separate: bool, builder: &PlanBuilder) -> R
     // If nvcc's code has a fat binary of its own, its hooks belong there.
     let has_hooks =
         runtime != Runtime::Cuda || is_separate == selection.groups.iter().any(|group| group.is_separate);
-    let hooks = selection.taken.iter().filter(|_| has_hooks).flat_map(|source| &source.offload.hooks);
-    registration.hooks =
-        hooks.filter(|hook| runtime_of(hook) == runtime && seen.insert(hook)).cloned().collect();
+    for source in selection.taken.iter().filter(|_| has_hooks) {
+        let hooks =
+            source.offload.hooks.iter().filter(|hook| runtime_of(hook) == runtime && seen.insert(hook));
+        let with_scope = |hook: &Vec<u8>| (hook.clone(), nvcc::hook_scope(hook, source, selection, request));
+        registration.hooks.extend(hooks.map(with_scope));
+    }
+    registration.is_device_link_object = request.options.for_nvcc.is_some();
 
-    // After `-r`, a later link may collect garbage.
-    if (request.line.gc_sections || request.line.relocatable) && !is_separate {
+    // A later link may collect garbage.
+    let has_later_link = request.line.relocatable || registration.is_device_link_object;
+    if (request.line.gc_sections || has_later_link) && !is_separate {
         for source in &selection.taken {
             registration.retained.extend(source.object.entry_symbols()?.into_iter().map(<[u8]>::to_vec));
         }

@@ -14,11 +14,12 @@ use super::bundle::Bundled;
 use super::device::{self, LinkedImage, check_not_truncated};
 use super::nvcc;
 use super::plan_builder::{PlanBuilder, binding_heading};
-use super::selection::{Corrections, Selection};
+use super::selection::{Corrections, Selection, Source};
 use super::stand_in::Placed;
 use super::toolchain::WRAPPER_PROGRAM;
 use super::toolchain::linker::Flavor;
 use super::verify::{self, Expectation, ImageNames, Verdict};
+use crate::bytes::Bytes;
 use crate::format::elf::Editor;
 use crate::format::{Format, bundle, depfile, entries, package};
 use crate::jobs::{Binding, Products};
@@ -36,6 +37,8 @@ pub struct HostLink<'a> {
     images: Vec<LinkedImage<'a>>,
     bundles: Vec<Bundled>,
     stand_ins: Placed<'a>,
+    /// Archive members that the linker gets as files of their own.
+    extracted: Vec<(PathBuf, &'a Bytes)>,
     triple: String,
     pub command: Command,
     output: PathBuf,
@@ -67,6 +70,12 @@ impl<'a> HostLink<'a> {
         command.args(&line.args[..flavor_args]).args(bundles.iter().map(|bundle| &bundle.output));
         let stand_ins = Placed::new(&selection.stand_ins, || builder.names.file(&[b"edited"], "d"));
         command.args(stand_ins.search_options());
+        let extract = |source: &Source<'a>| {
+            let stem = source.origin().name().file_stem().unwrap_or_default();
+            (builder.names.file(&[b"host", stem.as_bytes()], "o"), &source.object.part.data)
+        };
+        let extracted: Vec<(PathBuf, &Bytes)> = nvcc::members_behind_shared(selection).map(extract).collect();
+        command.args(extracted.iter().map(|(path, _)| path));
         let is_package = |index: &usize| selection.inputs.package_args.binary_search(index).is_ok();
         let forwarded = stand_ins
             .substitute(&line.args)
@@ -75,6 +84,13 @@ impl<'a> HostLink<'a> {
             .skip(flavor_args)
             .filter(|(index, _)| !is_package(index));
         command.args(forwarded.map(|(_, arg)| arg)).args(safeguards(request, selection)?);
+        let hooks = bundles
+            .iter()
+            .flat_map(|bundle| &bundle.registration)
+            .flat_map(|registration| &registration.hooks);
+        command.args(
+            hooks.flat_map(|(hook, scope)| scope.linker_options(hook)).map(|option| os_string(&option)),
+        );
         selection.host_roots.iter().for_each(|name| _ = command.arg("-u").arg(os_string(name)));
 
         let script_output = selection.inputs.script_output.as_ref().filter(|_| !line.names_output);
@@ -84,6 +100,7 @@ impl<'a> HostLink<'a> {
             images,
             bundles,
             stand_ins,
+            extracted,
             triple: request.options.host_triple.clone().unwrap_or_else(|| builder.host.triple()),
             command,
             output: script_output.unwrap_or(&line.output).clone(),
@@ -122,14 +139,11 @@ impl<'a> HostLink<'a> {
             })?;
         }
         self.stand_ins.write()?;
+        self.extracted.iter().try_for_each(|(path, data)| output::write(path, (*data).clone()))?;
         let is_huge =
             self.bundles.iter().any(|bundle| products.contents(&bundle.output).len() > HUGE_PAYLOAD);
 
-        let names = |image: &LinkedImage<'a>| ImageNames {
-            group: image.group,
-            list: products.contents(&image.definitions).to_bytes(),
-        };
-        let image_names: Vec<ImageNames> = self.images.iter().map(names).collect();
+        let image_names = ImageNames::of(&self.images, &products);
 
         let unchecked = Unfinished::new(&self.output)?;
         let command = self.command_for(is_huge);
@@ -140,14 +154,7 @@ impl<'a> HostLink<'a> {
                     trace::span("clean up", || products.remove_intermediates());
                 }
                 scratch::remove_abandoned();
-                trace::span("prove", || {
-                    let expectation = Expectation::new(self.selection)?;
-                    let mut warnings =
-                        verify::check_definitions(self.selection, &expectation.by_source, &image_names)?;
-                    warnings.extend(verify::check_sources(self.selection, &expectation.by_source)?);
-                    warnings.extend(nvcc::check_device_links(self.selection)?);
-                    Ok((expectation, warnings))
-                })
+                verify::prove(self.selection, &image_names)
             });
             (
                 self.run_linker(&command),
@@ -211,6 +218,9 @@ impl<'a> HostLink<'a> {
             check_not_truncated(&made, &self.output)?;
         }
         let verdict = expectation.compare(&made, &self.request.line)?;
+        if matches!(verdict, Verdict::Agrees) {
+            nvcc::check_modules_are_linked(self.selection, &made)?;
+        }
         drop(made);
         self.settle(verdict, command)
     }
@@ -328,6 +338,7 @@ impl<'a> HostLink<'a> {
         };
         let (mut ours, mut added): (Vec<&Path>, Vec<&Path>) = self.stand_ins.paths().unzip();
         ours.extend(self.bundles.iter().map(|bundle| bundle.output.as_path()));
+        ours.extend(self.extracted.iter().map(|(path, _)| path.as_path()));
         added.extend(self.device_dependencies.iter().map(PathBuf::as_path));
         let [ours, added]: [Vec<&[u8]>; 2] =
             [ours, added].map(|paths| paths.into_iter().map(|path| path.as_os_str().as_bytes()).collect());

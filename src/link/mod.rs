@@ -24,6 +24,7 @@ mod verify;
 
 mod bundle;
 
+mod device_link_object;
 mod host;
 
 mod plan;
@@ -31,6 +32,8 @@ mod plan;
 pub mod survey;
 
 mod reproduce;
+
+pub mod nvcc_driver;
 
 #[cfg(test)]
 mod testing;

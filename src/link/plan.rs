@@ -8,6 +8,7 @@ use anyhow::{Error, Result, anyhow, ensure};
 use super::args::request::Request;
 use super::bundle;
 use super::device::{self, Identifier, ShardReport};
+use super::device_link_object::DeviceLinkObject;
 use super::host::{HostLink, Outcome};
 use super::plan_builder::PlanBuilder;
 use super::selection::Selection;
@@ -15,6 +16,7 @@ use crate::format::Format;
 use crate::jobs::cache::Cache;
 use crate::jobs::{Graph, Products, Settings};
 use crate::origin::name_some;
+use crate::sys::process::Command;
 use crate::sys::{changes, file, memory, output, report, trace};
 
 pub struct Plan<'a> {
@@ -31,6 +33,7 @@ pub struct Plan<'a> {
 
 enum LastStep<'a> {
     LinkHost(Box<HostLink<'a>>),
+    WriteObject(Box<DeviceLinkObject<'a>>),
     /// For `--emit-fatbin-only`: this output of the graph is the result.
     Deliver(PathBuf),
 }
@@ -48,6 +51,8 @@ impl<'a> Plan<'a> {
                 bundles.len()
             );
             LastStep::Deliver(bundles[0].output.clone())
+        } else if let Some(link) = &request.options.for_nvcc {
+            LastStep::WriteObject(DeviceLinkObject::plan(&mut builder, images, bundles, &link.object)?.into())
         } else {
             LastStep::LinkHost(HostLink::plan(&mut builder, images, bundles)?.into())
         };
@@ -59,7 +64,7 @@ impl<'a> Plan<'a> {
     fn host_link(&self) -> Option<&HostLink<'a>> {
         match &self.last_step {
             LastStep::LinkHost(host) => Some(host),
-            LastStep::Deliver(_) => None,
+            LastStep::WriteObject(_) | LastStep::Deliver(_) => None,
         }
     }
 
@@ -71,10 +76,12 @@ impl<'a> Plan<'a> {
     /// The lines of a shell script.
     pub fn script(&self) -> Vec<Vec<u8>> {
         let notes = self.tool_notes.iter().map(|note| format!("# {note}").into_bytes());
-        notes
-            .chain(self.graph.script())
-            .chain(self.host_link().map(|host| host.command.shell_line()))
-            .collect()
+        let last = match &self.last_step {
+            LastStep::LinkHost(host) => Some(&host.command),
+            LastStep::WriteObject(object) => object.command(),
+            LastStep::Deliver(_) => None,
+        };
+        notes.chain(self.graph.script()).chain(last.map(Command::shell_line)).collect()
     }
 
     /// For `--print-shards`. The times come from `products`, if the plan has run.
@@ -89,6 +96,7 @@ impl<'a> Plan<'a> {
         self.report_shards(Some(&products));
         match &self.last_step {
             LastStep::LinkHost(host) => host.run(products),
+            LastStep::WriteObject(object) => object.write(&products).map(|()| Outcome::Linked),
             LastStep::Deliver(path) => {
                 output::deliver([(path, products.contents(path))]).map(|()| Outcome::Linked)
             }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use rustc_hash::FxHashSet;
 
 use super::objects::{Inputs, Object, ObjectId, Offload};
 use super::stand_in::StandIn;
@@ -29,6 +30,8 @@ pub enum Reason<'a> {
     DeviceMayNeed,
     /// A finished link showed that the host linker takes it.
     Observed,
+    /// The host code of its modules is in this shared library, and the link takes their device code over.
+    InSharedLibrary(ObjectId),
 }
 
 impl Reason<'_> {
@@ -137,6 +140,10 @@ pub struct Selection<'a> {
     pub groups: Vec<Group<'a>>,
     /// Objects whose device code another tool has linked, each with the object that holds the result.
     pub linked_elsewhere: Vec<(Source<'a>, ObjectId)>,
+    /// The device runtime, if only nvlink can tell whether the link needs it.
+    pub optional_runtime: Option<Source<'a>>,
+    /// The hooks of the modules that some shared library among the inputs has too.
+    pub hooks_of_shared: FxHashSet<&'a [u8]>,
     /// Symbols to make undefined, so that the host linker takes members whose device code needs registering.
     pub host_roots: Vec<&'a [u8]>,
     pub stand_ins: Vec<StandIn<'a>>,

@@ -7,6 +7,7 @@ use clap::Parser;
 
 use super::inspect::{check, diff, extract, ls, prune, size};
 use super::{cache, doctor, manuals, shims};
+use crate::link::nvcc_driver;
 
 /// Sets up and inspects GPU offload builds.
 #[derive(Parser)]
@@ -15,6 +16,13 @@ pub enum Arguments {
     /// Print a folder of links that makes a compiler use fatlink, creating it if needed
     #[command(after_help = "Example:\n  clang -B\"$(fatlink shims)\" -fopenmp --offload-arch=sm_90 main.c")]
     Shims(shims::Arguments),
+    /// Stand in for nvcc: the real one compiles, and fatlink links
+    #[command(after_help = "Example:\n  fatlink nvcc -arch=sm_90 main.o libkernels.a -o app")]
+    Nvcc {
+        /// nvcc's command line
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// List the device images in files, or their kernels
     #[command(
         after_help = "Examples:\n  fatlink ls kernels.o libmore.a\n  fatlink ls --kernels --arch sm_90 app"
@@ -63,6 +71,7 @@ Examples:
 pub fn run(args: impl Iterator<Item = OsString>) -> Result<u8> {
     match Arguments::parse_from(args) {
         Arguments::Shims(arguments) => shims::run(arguments),
+        Arguments::Nvcc { arguments } => nvcc_driver::run(arguments),
         Arguments::Cache(arguments) => cache::run(arguments),
         Arguments::Doctor(arguments) => doctor::run(arguments),
         Arguments::Manuals(arguments) => manuals::run(arguments),

@@ -16,7 +16,7 @@ mod shims;
 
 use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Error, Result};
@@ -68,11 +68,14 @@ impl Program {
     fn run(self) -> Result<u8> {
         forget_empty_tmpdir();
         signals::reset();
+        changes::start_watching();
+        if let Some(args) = self.arguments_for_nvcc() {
+            return link::nvcc_driver::run(args);
+        }
         // A link without device code has nothing to clean up, so the linker wrapper decides for itself.
         if !matches!(self, Program::Link) {
             signals::watch(self.name())?;
         }
-        changes::start_watching();
         let mut args = std::env::args_os();
         match self {
             Program::Fatlink => fatlink::run(args),
@@ -87,6 +90,17 @@ impl Program {
         }
     }
 
+    /// The arguments after `fatlink nvcc`, or those of the `nvcc` shim. They may not be parsed as ours.
+    fn arguments_for_nvcc(self) -> Option<Vec<OsString>> {
+        let mut args = std::env::args_os();
+        let is_nvcc = match self {
+            Program::Fatlink => args.nth(1)? == "nvcc",
+            Program::Link => Path::new(&args.next()?).ends_with("nvcc"),
+            Program::Pack | Program::Embed => false,
+        };
+        is_nvcc.then(|| args.collect())
+    }
+
     /// Prints the error, and returns the exit status.
     fn fail(self, error: Error) -> u8 {
         if is_closed_pipe(&error) {
@@ -97,7 +111,8 @@ impl Program {
             return usage.use_stderr().into();
         }
         // An input that has changed is the likely cause of any other error.
-        report::error(self.name(), &changes::verify().err().unwrap_or(error));
+        let name = self.arguments_for_nvcc().map_or(self.name(), |_| link::nvcc_driver::PROGRAM);
+        report::error(name, &changes::verify().err().unwrap_or(error));
         1
     }
 }

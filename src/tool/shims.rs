@@ -19,7 +19,17 @@ const SHIMS: [(&str, &[&str]); 2] = [
     (Program::Pack.name(), &["clang-offload-packager", "llvm-offload-binary"]),
     (
         Program::Link.name(),
-        &["clang-linker-wrapper", "ld", "ld.bfd", "ld.fatlink", "ld.gold", "ld.lld", "ld.mold", "ld.wild"],
+        &[
+            "clang-linker-wrapper",
+            "ld",
+            "ld.bfd",
+            "ld.fatlink",
+            "ld.gold",
+            "ld.lld",
+            "ld.mold",
+            "ld.wild",
+            "nvcc",
+        ],
     ),
 ];
 

@@ -43,6 +43,10 @@ impl Symbol {
     pub fn is_defined(&self) -> bool {
         self.place != Place::Undefined
     }
+
+    pub fn must_be_defined_elsewhere(&self) -> bool {
+        !self.is_defined() && self.binding != elf::STB_WEAK
+    }
 }
 
 /// A symbol with what its own row says, and its `st_shndx`. The table supplies the index and the place.

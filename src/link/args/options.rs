@@ -55,6 +55,28 @@ pub enum Split {
     Max,
 }
 
+/// What differs when the link stands in for the device link of nvcc.
+#[derive(Debug)]
+pub struct NvccLink {
+    /// Exactly these get an image. There are none if all of nvcc's targets are virtual.
+    pub gpus: Vec<Target>,
+    /// Under `-dlto`, the folder of the library that nvlink optimizes with.
+    pub nvvm: Option<PathBuf>,
+    /// Compress cubins of any size, with the toolkit's own codec.
+    pub compresses_all: bool,
+    /// What to do about an object without code for one of `gpus`.
+    pub missing_gpus: Severity,
+    /// Where the device-link object goes.
+    pub object: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    Silent,
+    Warning,
+    Error,
+}
+
 #[derive(Debug, Default)]
 pub struct Options {
     /// Clang passes this when fatlink replaces its wrapper. It is absent when fatlink replaces the linker.
@@ -92,6 +114,7 @@ pub struct Options {
     pub reproduce: Option<PathBuf>,
     /// The arguments that all of these came from.
     pub words: Vec<OsString>,
+    pub for_nvcc: Option<NvccLink>,
 }
 
 impl Options {

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::host_cpu::Host;
 use super::linker::LinkLine;
-use super::options::Options;
+use super::options::{Options, Severity};
 use super::{response, wrapper};
 use crate::link::toolchain::WRAPPER_PROGRAM;
 use crate::link::toolchain::linker::{Flavor, Linker};
@@ -62,6 +62,9 @@ impl Request {
 
     /// Prints warnings, or fails with the first of them under `--fatal-warnings`.
     pub fn warn(&self, warnings: &[String]) -> Result<()> {
+        if self.options.for_nvcc.as_ref().is_some_and(|nvcc| nvcc.missing_gpus == Severity::Silent) {
+            return Ok(());
+        }
         if let (true, Some(warning)) = (self.line.fatal_warnings, warnings.first()) {
             anyhow::bail!("{warning} (an error because of --fatal-warnings)");
         }

@@ -21,7 +21,7 @@ const MAX_WORDS: usize = 2_000_000;
 pub fn expand(args: Vec<OsString>) -> Result<Vec<OsString>> {
     let mut expanded: Vec<OsString> = Vec::with_capacity(args.len());
     let mut pending = vec![args.into_iter()];
-    let (mut files, mut bytes_left, mut words_left) = (0, MAX_BYTES, MAX_WORDS);
+    let mut reader = Reader::new(response::GNU_QUOTES);
     while let Some(args) = pending.last_mut() {
         let Some(arg) = args.next() else {
             pending.pop();
@@ -32,26 +32,46 @@ pub fn expand(args: Vec<OsString>) -> Result<Vec<OsString>> {
             expanded.push(arg);
             continue;
         };
-        files += 1;
-        let name = printable_path(path);
-        ensure!(
-            pending.len() <= MAX_DEPTH,
-            "response file {name} is nested more than {MAX_DEPTH} deep; does it include itself?"
-        );
-        ensure!(files <= MAX_FILES, "response file {name} is one too many; the limit is {MAX_FILES}");
-        let mut read = || -> Result<Vec<OsString>> {
-            let mut text: Vec<u8> = Vec::new();
-            let size = File::open(path)?.take(bytes_left + 1).read_to_end(&mut text)?;
-            bytes_left = (bytes_left.checked_sub(size as u64))
-                .with_context(|| format!("the limit is {} MiB in all", MAX_BYTES >> 20))?;
-            let words: Vec<OsString> =
-                response::split(&text)?.take(words_left + 1).map(OsString::from_vec).collect();
-            words_left = (words_left.checked_sub(words.len()))
-                .with_context(|| format!("the limit is {MAX_WORDS} arguments in all"))?;
-            Ok(words)
-        };
-        let words = read().with_context(|| format!("cannot read response file {name}"))?;
+        let words = reader.read(path, pending.len())?;
         pending.push(words.into_iter());
     }
     Ok(expanded)
+}
+
+/// Reads the response files of one command line, within the limits.
+pub struct Reader {
+    quotes: &'static [u8],
+    files: usize,
+    bytes_left: u64,
+    words_left: usize,
+}
+
+impl Reader {
+    pub fn new(quotes: &'static [u8]) -> Reader {
+        Reader { quotes, files: 0, bytes_left: MAX_BYTES, words_left: MAX_WORDS }
+    }
+
+    /// `depth` is 1 for a file that the command line itself names.
+    pub fn read(&mut self, path: &Path, depth: usize) -> Result<Vec<OsString>> {
+        self.files += 1;
+        let name = printable_path(path);
+        ensure!(
+            depth <= MAX_DEPTH,
+            "response file {name} is nested more than {MAX_DEPTH} deep; does it include itself?"
+        );
+        ensure!(self.files <= MAX_FILES, "response file {name} is one too many; the limit is {MAX_FILES}");
+        self.words_in(path).with_context(|| format!("cannot read response file {name}"))
+    }
+
+    fn words_in(&mut self, path: &Path) -> Result<Vec<OsString>> {
+        let mut text: Vec<u8> = Vec::new();
+        let size = File::open(path)?.take(self.bytes_left + 1).read_to_end(&mut text)?;
+        self.bytes_left = (self.bytes_left.checked_sub(size as u64))
+            .with_context(|| format!("the limit is {} MiB in all", MAX_BYTES >> 20))?;
+        let words: Vec<OsString> =
+            response::split(&text, self.quotes)?.take(self.words_left + 1).map(OsString::from_vec).collect();
+        self.words_left = (self.words_left.checked_sub(words.len()))
+            .with_context(|| format!("the limit is {MAX_WORDS} arguments in all"))?;
+        Ok(words)
+    }
 }

@@ -293,7 +293,9 @@ pub fn is_debug(group: &Group) -> bool {
 pub fn compression(builder: &mut PlanBuilder) -> Result<Compression> {
     let options = &builder.request.options;
     if !options.compress {
-        return Ok(Compression::toolkit_default(builder.tools.cuda_major()?));
+        let compresses_all = options.for_nvcc.as_ref().is_some_and(|link| link.compresses_all);
+        let default = Compression::toolkit_default(builder.tools.cuda_major()?);
+        return Ok(if compresses_all { Compression { above_size: 0, ..default } } else { default });
     }
     let codec = Codec::Zstd { level: options.compression_level.unwrap_or(DEFAULT_LEVEL) };
     Ok(Compression { codec, above_size: 0, is_debug: false })

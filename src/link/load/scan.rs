@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use crate::format::elf::{self, Elf};
 use crate::format::entries::{self, Table};
-use crate::format::hooks::{self, Hook};
+use crate::format::hooks::{self, CUDA_ENTRIES, Hook};
 use crate::format::symbols::Symbol;
 use crate::format::{bundle, fatbin};
 use crate::input::image::{self, Producer};
@@ -48,6 +48,8 @@ fn read_offload(object: &Object) -> Result<Offload> {
                 && registers_other_objects(object.symbols_without_context()?);
             if may_have_hooks(elf) {
                 read_hooks(&mut offload, object.symbols_without_context()?)?;
+                // A device-link object has only the CUDA code, and leaves the rest to the wrapper.
+                offload.is_registration &= offload.supplied_hooks.is_empty();
             }
         }
         Carrier::Bitcode(bitcode, modules) => {
@@ -83,7 +85,9 @@ fn may_have_hooks(elf: &Elf) -> bool {
 }
 
 fn read_hooks(offload: &mut Offload, symbols: &[Symbol]) -> Result<()> {
-    for symbol in symbols.iter().filter(|symbol| Hook::of(symbol.name).is_some()) {
+    for symbol in
+        symbols.iter().filter(|symbol| Hook::of(symbol.name).is_some() || symbol.name == CUDA_ENTRIES)
+    {
         let hooks = if symbol.is_definition() { &mut offload.supplied_hooks } else { &mut offload.hooks };
         hooks.push(symbol.name.to_vec());
     }

@@ -3,7 +3,7 @@
 use crate::format::Format;
 use crate::format::fatbin::Kind;
 use crate::input::image::{DeviceImage, ImageFormat, Producer};
-use crate::link::objects::Offload;
+use crate::link::objects::{Object, Offload};
 use crate::link::selection::Member;
 
 fn module_of(image: &DeviceImage) -> Option<usize> {
@@ -25,6 +25,11 @@ pub fn is_lto_ir(image: &DeviceImage) -> bool {
 
 pub fn is_from_nvcc(image: &DeviceImage) -> bool {
     module_of(image).is_some()
+}
+
+/// Whether the object is the member of `libcudadevrt.a`, which kernels need in order to launch kernels.
+pub fn is_device_runtime(object: &Object) -> bool {
+    object.part.origin.file.ends_with("libcudadevrt.a")
 }
 
 /// Removes and returns the `spare` members whose definitions are unknown. If the undefined symbols of a

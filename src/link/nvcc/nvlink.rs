@@ -6,10 +6,11 @@ use anyhow::Result;
 use rustc_hash::FxHashSet;
 
 use super::liveness;
-use super::modules::{is_from_nvcc, is_lto_ir, nvlink_takes_host_object};
+use super::modules::{is_device_runtime, is_from_nvcc, is_lto_ir, nvlink_takes_host_object};
 use crate::link::objects::ObjectId;
 use crate::link::plan_builder::PlanBuilder;
-use crate::link::selection::Group;
+use crate::link::selection::{Group, Member};
+use crate::sys::path::folder_of;
 use crate::sys::process::Command;
 
 /// Remembers what is the same for all the GPUs of a link.
@@ -46,12 +47,25 @@ impl NvlinkOptions {
                 nvlink.arg("--ignore-host-info");
             }
         }
-        if group.images().any(is_lto_ir) {
-            let root = builder.tools.toolkit()?.root;
-            nvlink.arg("-dlto").joined("-nvvmpath=", root.join("nvvm"));
+        let nvvm = match &builder.request.options.for_nvcc {
+            Some(link) => link.nvvm.clone(),
+            None if group.images().any(is_lto_ir) => Some(builder.tools.toolkit()?.root.join("nvvm")),
+            None => None,
+        };
+        let has_lto_ir = |member: &Member| member.source.offload.images.iter().any(is_lto_ir);
+        if let Some(nvvm) = nvvm.filter(|_| group.members.iter().any(has_lto_ir)) {
+            nvlink.arg("-dlto").joined("-nvvmpath=", nvvm);
             // For LTO nvlink insists on the device runtime, and then drops it if nothing uses it.
-            if !group.images().any(|image| image.origin().file.ends_with("libcudadevrt.a")) {
-                nvlink.joined("-L", root.join("lib64")).joined("-L", root.join("lib")).arg("-lcudadevrt");
+            if !group.members.iter().any(|member| is_device_runtime(member.source.object)) {
+                let root = builder.tools.toolkit()?.root;
+                let on_line =
+                    builder.selection.inputs.objects.iter().find(|object| is_device_runtime(object));
+                let folders = on_line.map_or_else(
+                    || vec![root.join("lib64"), root.join("lib")],
+                    |runtime| vec![folder_of(&runtime.part.origin.file).to_owned()],
+                );
+                folders.iter().for_each(|folder| _ = nvlink.joined("-L", folder));
+                nvlink.arg("-lcudadevrt");
             }
         }
         Ok(())

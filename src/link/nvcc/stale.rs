@@ -15,12 +15,13 @@ use super::modules::{closest_of_each_module, is_lto_ir};
 use crate::format::Format;
 use crate::format::cubin::{self, Definition};
 use crate::format::demangle::demangle;
+use crate::format::elf::Elf;
 use crate::input::image::{self, DeviceImage};
 use crate::input::walk::{self, Scope};
 use crate::link::objects::{Object, ObjectId};
 use crate::link::selection::{Selection, Source};
 use crate::sys::parallel;
-use crate::target::{Consumer, Sm};
+use crate::target::{Consumer, Sm, Target};
 
 const ADVICE: &str = "repeat its device link, or leave it off the command line";
 
@@ -37,10 +38,18 @@ pub fn check_device_links(selection: &Selection) -> Result<Vec<String>> {
         // An object that we cannot read is compared by its time alone.
         let mut images = images.unwrap_or_default();
         images.retain(|image| image.is(Format::Cubin) && !image.is_relocatable);
-        let findings =
-            parallel::map(&images, |image| 8 * image.size as usize, |image| compare(image, &sources));
+        // Our own `-dlink` object may have one fat binary for nvcc's code and one for clang's.
+        let mut by_gpu: BTreeMap<&Target, Vec<&DeviceImage>> = BTreeMap::new();
+        images.iter().for_each(|image| by_gpu.entry(&image.target).or_default().push(image));
+        let by_gpu: Vec<Vec<&DeviceImage>> = by_gpu.into_values().collect();
+        let registered: Vec<Vec<&[u8]>> = sources
+            .iter()
+            .map(|&source| HostNames::of([source])?.registered_by(source))
+            .collect::<Result<_>>()?;
+        let cost = |images: &Vec<&DeviceImage>| 8 * images[0].size as usize;
+        let findings = parallel::map(&by_gpu, cost, |images| compare(images, &sources, &registered));
         let mut is_compared = !images.is_empty();
-        for (image, finding) in images.iter().zip(findings) {
+        for (image, finding) in by_gpu.iter().map(|images| images[0]).zip(findings) {
             match finding? {
                 Finding::Same => {}
                 Finding::Unknown => is_compared = false,
@@ -105,18 +114,39 @@ enum Finding<'a> {
     Unknown,
 }
 
-/// Each definition in the linked image must come from one of the modules that define its name.
-fn compare<'a>(linked: &DeviceImage, sources: &[&'a Source<'a>]) -> Result<Finding<'a>> {
+/// Each definition in the `linked` images, which are for one GPU, must come from one of the modules that define
+/// its name. `registered` has the names that each of nvcc's `sources` needs.
+fn compare<'a>(
+    linked: &[&DeviceImage],
+    sources: &[&'a Source<'a>],
+    registered: &[Vec<&[u8]>],
+) -> Result<Finding<'a>> {
+    let mut definitions: Vec<Definition> = Vec::new();
+    let mut present: FxHashSet<&[u8]> = FxHashSet::default();
+    for image in linked {
+        let data = image.data()?;
+        definitions.extend(cubin::definitions(data).with_context(|| image.description())?);
+        let symbols =
+            Elf::parse(data).and_then(|elf| elf.named_symbols()).with_context(|| image.description())?;
+        present.extend(symbols.iter().filter(|(_, symbol)| symbol.is_defined()).map(|(name, _)| name));
+    }
+
     let mut candidates: FxHashMap<&[u8], Vec<(&Source, Definition)>> = FxHashMap::default();
     let mut has_all_modules = true;
     for &source in sources {
         let rank = |image: &DeviceImage| {
-            Some((!is_lto_ir(image), image.is(Format::Ptx), image.fit(&linked.target, Consumer::Link)?))
+            Some((!is_lto_ir(image), image.is(Format::Ptx), image.fit(&linked[0].target, Consumer::Link)?))
         };
         let mut ranked: Vec<_> =
             source.offload.images.iter().filter_map(|image| Some((rank(image)?, image))).collect();
         ranked.sort_by_key(|&(rank, _)| rank);
-        for image in closest_of_each_module(&mut ranked) {
+        let of_nvcc = closest_of_each_module(&mut ranked);
+        let of_clang = ranked.first().map(|&(_, image)| image);
+        let entries = if of_clang.is_some() { source.object.entry_names()? } else { Vec::new() };
+        if let Some(name) = entries.into_iter().find(|name| !present.contains(name)) {
+            return Ok(Finding::Lacks { name: demangle(name), source });
+        }
+        for image in of_nvcc.into_iter().chain(of_clang) {
             if !image.is(Format::Cubin) {
                 has_all_modules = false;
                 continue;
@@ -126,11 +156,10 @@ fn compare<'a>(linked: &DeviceImage, sources: &[&'a Source<'a>]) -> Result<Findi
             }
         }
     }
-    let definitions = cubin::definitions(linked.data()?).with_context(|| linked.description())?;
-    let present: FxHashSet<&[u8]> = definitions.iter().map(|definition| definition.name).collect();
-    for &source in sources {
-        let mut registered = HostNames::of([source])?.registered_by(source)?.into_iter();
-        if let Some(name) = registered.find(|name| candidates.contains_key(name) && !present.contains(name)) {
+    for (&source, names) in sources.iter().zip(registered) {
+        if let Some(name) =
+            names.iter().find(|&name| candidates.contains_key(name) && !present.contains(name))
+        {
             return Ok(Finding::Lacks { name: demangle(name), source });
         }
     }

@@ -5,8 +5,11 @@ mod tools;
 
 use std::path::Path;
 
+use anyhow::{Context, Result};
+
 use super::args::host_cpu::{Host, X86_64};
 use super::args::request::Request;
+use super::register::Cpu;
 use super::selection::Selection;
 use crate::jobs::Graph;
 use crate::origin::Printable;
@@ -37,6 +40,15 @@ impl<'a> PlanBuilder<'a> {
             graph: Graph::default(),
             warnings: selection.warnings.clone(),
         }
+    }
+
+    pub fn cpu(&self) -> Result<&'static Cpu> {
+        Cpu::of_machine(self.host.machine).with_context(|| {
+            format!(
+                "cannot register device code on {} hosts, only on x86-64, AArch64 and ppc64le",
+                self.host.processor
+            )
+        })
     }
 }
 

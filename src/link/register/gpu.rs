@@ -3,9 +3,10 @@
 use object::elf::SHT_PROGBITS;
 
 use super::Registration;
+use super::modules::{self, HookScope};
 use super::program::{
-    Address, Case, Export, Label, Program, REGISTER, Step, Value, Word, call, call_at, call_into,
-    for_each_entry, unregister_at_exit,
+    Address, Case, Export, Label, Pointer, Program, Step, Value, Word, call, call_into, for_each_entry,
+    unless, unregister_at_exit,
 };
 use crate::format::entries::{Layout, MANAGED, SURFACE, TEXTURE, Table, VARIABLE};
 use crate::format::hooks::{self, Hook};
@@ -104,56 +105,27 @@ pub fn cuda(registration: &Registration) -> Program {
     // A kernel's host symbol needs only a unique address, so it is defined at the kernel's name string.
     // A copy relocation in the program can move the symbol out of a shared library, so the address to
     // register is read from a pointer that the dynamic loader fills in.
-    for (index, (symbol, kernel)) in (0..).zip(&registration.kernels) {
-        let address = Label::Strings.at(program.strings.len() as u64);
-        program.strings.extend(kernel.iter().chain(&[0]));
+    for (symbol, kernel) in &registration.kernels {
+        let address = program.add_string(kernel);
         program.exports.push(Export { name: symbol.clone(), address, is_public: true });
+        let pointer = program.add_pointer(Pointer { symbol: symbol.clone(), is_weak: false });
         program.functions[0].push(register_kernel(
             CUDA_KERNEL,
-            Value::Stored(Label::Pointers.at(8 * index)),
+            Value::Stored(pointer),
             Value::Address(address),
         ));
     }
     program.functions[0].extend([call("__cudaRegisterFatBinaryEnd", [HANDLE]), unregister_at_exit()]);
     if !registration.hooks.is_empty() {
-        wait_for_modules(&mut program, &registration.hooks);
+        let inputs = modules::wait_for(&mut program, &registration.hooks, HANDLE);
+        program.descriptor =
+            descriptor(cuda_records::MAGIC, cuda_records::VERSION_WITH_INPUTS, Word::Pointer(inputs));
+    }
+    if registration.is_device_link_object && !registration.tables.is_empty() {
+        let name = hooks::CUDA_ENTRIES.to_vec();
+        program.exports.push(Export { name, address: HANDLE_SLOT, is_public: false });
     }
     program
-}
-
-/// Each of nvcc's objects has a constructor that calls its hook with a callback, which registers that
-/// object's kernels. Our hooks save the callbacks, and the last hook to be called registers the fat
-/// binary and runs them all.
-fn wait_for_modules(program: &mut Program, hooks: &[Vec<u8>]) {
-    let count = hooks.len() as u64;
-    let hooks_called = Label::State.at(8);
-    let callback = |index: u64| Label::State.at(16 + 8 * index);
-    // The objects' own fat binaries. The driver can link their PTX for a newer GPU.
-    let original = |index: u64| Label::State.at(16 + 8 * (count + index));
-    program.state_size = original(count + 1).offset;
-    program.descriptor =
-        descriptor(cuda_records::MAGIC, cuda_records::VERSION_WITH_INPUTS, Word::Pointer(original(0)));
-    program.is_started_by_hooks = true;
-
-    for (index, hook) in (0..).zip(hooks) {
-        let address = Label::Function(program.functions.len()).at(0);
-        program.exports.push(Export { name: hook.clone(), address, is_public: false });
-        program.imports.push(hooks::descriptor_symbol(hook));
-        program.functions.push(vec![
-            Step::Store { value: Value::FirstArgument, to: callback(index) },
-            Step::Store {
-                value: Value::Stored(Label::Import(index as usize).at(cuda_records::FATBIN_POINTER)),
-                to: original(index),
-            },
-            Step::Store { value: Value::OneMoreThan(hooks_called), to: hooks_called },
-            Step::Choose(vec![Case {
-                when: vec![(Value::Stored(hooks_called), count as i32)],
-                then: vec![call_at(Value::Address(REGISTER), [])],
-            }]),
-        ]);
-    }
-    program.functions[0]
-        .splice(1..1, (0..count).map(|index| call_at(Value::Stored(callback(index)), [HANDLE])));
 }
 
 pub fn hip(registration: &Registration) -> Program {
@@ -176,11 +148,8 @@ pub fn hip(registration: &Registration) -> Program {
     register.push(unregister_at_exit());
     // Objects of clang's old driver share our bundle and handle. They register their own kernels,
     // and the first exit handler to run unregisters the bundle and clears the handle.
-    let unregister = Step::Choose(vec![
-        Case { when: vec![(HANDLE, 0)], then: Vec::new() },
-        Case { when: Vec::new(), then: vec![call("__hipUnregisterFatBinary", [HANDLE])] },
-    ]);
-    let export = |name: &Vec<u8>| {
+    let unregister = unless(HANDLE, 0, vec![call("__hipUnregisterFatBinary", [HANDLE])]);
+    let export = |(name, _): &(Vec<u8>, HookScope)| {
         let address = if Hook::of(name) == Some(Hook::HipHandle) { HANDLE_SLOT } else { Label::Images.at(0) };
         Export { name: name.clone(), address, is_public: false }
     };

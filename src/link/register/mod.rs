@@ -5,6 +5,7 @@
 
 mod cpu;
 mod gpu;
+mod modules;
 mod object;
 mod openmp;
 mod program;
@@ -17,6 +18,8 @@ use crate::bytes::Rope;
 use crate::format::entries::Table;
 use crate::target::OffloadKind;
 pub use cpu::Cpu;
+pub use modules::HookScope;
+pub use object::empty as empty_object;
 use program::Program;
 
 /// Code reaches its data with 32-bit offsets, so a payload larger than this must not lie between them.
@@ -73,7 +76,9 @@ pub struct Registration {
     /// In a relocatable link, the suffix that is added to the tables' section names after the link.
     pub table_suffix: Option<String>,
     /// The symbols to define for objects that register themselves.
-    pub hooks: Vec<Vec<u8>>,
+    pub hooks: Vec<(Vec<u8>, HookScope)>,
+    /// The object stands in for that of `nvcc -dlink`, so the host link is someone else's.
+    pub is_device_link_object: bool,
     /// CUDA kernels that no object declares: a host symbol to define, and the kernel's name.
     pub kernels: Vec<(Vec<u8>, Vec<u8>)>,
 }
@@ -89,6 +94,7 @@ impl Registration {
             retained: Vec::new(),
             table_suffix: None,
             hooks: Vec::new(),
+            is_device_link_object: false,
             kernels: Vec::new(),
         }
     }

@@ -9,11 +9,12 @@ use object::{
     BinaryFormat, Endianness, FileFlags, RelocationFlags, SectionKind, SymbolFlags, SymbolKind, SymbolScope,
 };
 
-use super::cpu::{Assembler, Code, Reference, Referent};
-use super::program::{Address, Label, Program, REGISTER, UNREGISTER, Word};
+use super::cpu::{Assembler, Code, Cpu, Reference, Referent};
+use super::program::{Address, Label, Pointer, Program, REGISTER, UNREGISTER, Word};
 use super::{HUGE_PAYLOAD, HUGE_SECTION, Registration};
 use crate::bytes::{Bytes, Rope};
 use crate::format::elf::Editor;
+use crate::format::hooks;
 
 const READ: u64 = elf::SHF_ALLOC.0;
 const WRITE: u64 = READ | elf::SHF_WRITE.0;
@@ -41,14 +42,7 @@ pub fn write(registration: &Registration, program: &Program, payload: Rope) -> R
     program.functions.iter().for_each(|steps| assembler.function(steps));
     let frames = assembler.unwind_tables();
 
-    let mut object = Object::new(BinaryFormat::Elf, cpu.architecture, Endianness::Little);
-    object.flags = FileFlags::Elf {
-        os_abi: elf::ELFOSABI_NONE,
-        abi_version: 0,
-        e_flags: elf::FileFlags(cpu.file_flags),
-    };
-    // Without a file symbol, GNU ld would put the name of our temporary file into the output.
-    object.add_file_symbol(b"fatlink".to_vec());
+    let mut object = new_object(cpu);
     let is_huge = payload.len() > HUGE_PAYLOAD && cpu.machine == elf::EM_X86_64;
     let (images_section, images_flags) =
         if is_huge { (HUGE_SECTION, READ | X86_64_LARGE) } else { (program.images_section, READ) };
@@ -87,9 +81,9 @@ pub fn write(registration: &Registration, program: &Program, payload: Rope) -> R
             builder.words(&[Word::Pointer(REGISTER)]),
         )?;
     }
-    builder.add(".note.GNU-stack", elf::SHT_PROGBITS, 0, Code::default())?;
-    if let Some((property, features)) = cpu.protection_property {
-        builder.object.add_elf_gnu_property_u32(property, features);
+    if registration.is_device_link_object {
+        let bytes = registration.hooks.iter().flat_map(|(hook, _)| hooks::module_definition(hook)).collect();
+        builder.add(hooks::MODULE_SECTION, elf::SHT_PROGBITS, READ, Code { bytes, ..Code::default() })?;
     }
 
     // The payload goes in last, by reference, so that it is never copied in memory.
@@ -98,6 +92,27 @@ pub fn write(registration: &Registration, program: &Program, payload: Rope) -> R
     let index = editor.find(|elf, section| elf.is_named(section, images_section))[0];
     *editor.contents_mut(index) = payload;
     editor.finish()
+}
+
+/// An object that registers nothing.
+pub fn empty(cpu: &Cpu) -> Result<Rope> {
+    Ok(new_object(cpu).write()?.into())
+}
+
+fn new_object(cpu: &Cpu) -> Object<'static> {
+    let mut object = Object::new(BinaryFormat::Elf, cpu.architecture, Endianness::Little);
+    object.flags = FileFlags::Elf {
+        os_abi: elf::ELFOSABI_NONE,
+        abi_version: 0,
+        e_flags: elf::FileFlags(cpu.file_flags),
+    };
+    // Without a file symbol, GNU ld would put the name of our temporary file into the output.
+    object.add_file_symbol(b"fatlink".to_vec());
+    add_section(&mut object, ".note.GNU-stack", elf::SHT_PROGBITS, 0, 8);
+    if let Some((property, features)) = cpu.protection_property {
+        object.add_elf_gnu_property_u32(property, features);
+    }
+    object
 }
 
 fn add_section(
@@ -153,9 +168,10 @@ impl Builder<'_> {
                 if export.is_public { SymbolScope::Dynamic } else { SymbolScope::Linkage },
             );
         }
-        for export in self.program.exports.iter().filter(|export| export.is_public) {
+        for Pointer { symbol, is_weak } in &self.program.pointers {
             let offset = self.object.append_section_data(self.pointers, &[0; 8], 8);
-            let symbol = self.undefined(&export.name, SymbolScope::Dynamic);
+            let symbol = self.undefined(symbol, SymbolScope::Dynamic);
+            self.object.symbol_mut(symbol).weak = *is_weak;
             self.relocate(self.pointers, offset, self.registration.cpu.pointer, symbol, 0)?;
         }
         Ok(())
@@ -185,11 +201,12 @@ impl Builder<'_> {
     /// our code to each entry keeps it, with every linker.
     fn retain_entries(&mut self) -> Result<()> {
         let registration = self.registration;
-        // The references are weak, so that they never make the linker extract an archive member.
-        let weak = |name: &Vec<u8>| {
-            self.object.add_symbol(Symbol { weak: true, ..symbol(name, SymbolScope::Unknown) })
-        };
-        let retained: Vec<SymbolId> = registration.retained.iter().map(weak).collect();
+        // A weak reference never makes the linker extract an archive member. But a device-link object has the
+        // code of every member, and takes them all into the host link, as nvcc's does.
+        let weak = !registration.is_device_link_object;
+        let refer =
+            |name: &Vec<u8>| self.object.add_symbol(Symbol { weak, ..symbol(name, SymbolScope::Unknown) });
+        let retained: Vec<SymbolId> = registration.retained.iter().map(refer).collect();
         retained.into_iter().try_for_each(|symbol| self.relocate(self.text, 0, R_NONE, symbol, 0))
     }
 

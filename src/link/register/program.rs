@@ -15,7 +15,7 @@ pub enum Label {
     /// Zero-initialized variables.
     State,
     Strings,
-    /// A pointer to each public export, which the dynamic loader fills in.
+    /// The words of [`Program::pointers`].
     Pointers,
     /// An index into [`Program::functions`].
     Function(usize),
@@ -52,6 +52,10 @@ pub enum Value {
     /// The word that is stored at an address.
     Stored(Address),
     OneMoreThan(Address),
+    /// The difference between the words that are stored at two addresses.
+    Difference(Address, Address),
+    /// A field of the record that the pointer at an address points to.
+    Pointee(Address, Field),
     /// The size in bytes of this many tables together.
     SizeOfTables(usize),
     /// Valid only in a function's first step.
@@ -98,6 +102,19 @@ pub struct Case {
     /// The case matches if each value equals the number paired with it.
     pub when: Vec<(Value, i32)>,
     pub then: Vec<Step>,
+}
+
+/// Takes the steps if `value` equals `number`.
+pub fn when(value: Value, number: i32, then: Vec<Step>) -> Step {
+    Step::Choose(vec![Case { when: vec![(value, number)], then }])
+}
+
+/// Takes the steps unless `value` equals `number`.
+pub fn unless(value: Value, number: i32, then: Vec<Step>) -> Step {
+    Step::Choose(vec![
+        Case { when: vec![(value, number)], then: Vec::new() },
+        Case { when: Vec::new(), then },
+    ])
 }
 
 pub fn call(function: &'static str, args: impl Into<Vec<Value>>) -> Step {
@@ -148,6 +165,13 @@ pub struct Export {
     pub is_public: bool,
 }
 
+/// A pointer to a symbol that may be in another file, which the dynamic loader fills in.
+pub struct Pointer {
+    pub symbol: Vec<u8>,
+    /// It is null if nothing defines the symbol.
+    pub is_weak: bool,
+}
+
 #[derive(Default)]
 pub struct Program {
     pub images_section: &'static str,
@@ -161,8 +185,34 @@ pub struct Program {
     /// Whether [`REGISTER`] is called from the hooks that other objects' constructors call. If not, it
     /// is a constructor itself.
     pub is_started_by_hooks: bool,
+    /// Symbols that the same program or shared library defines.
     pub imports: Vec<Vec<u8>>,
+    pub pointers: Vec<Pointer>,
     pub exports: Vec<Export>,
+}
+
+impl Program {
+    pub fn add_function(&mut self, steps: Vec<Step>) -> Address {
+        self.functions.push(steps);
+        Label::Function(self.functions.len() - 1).at(0)
+    }
+
+    pub fn add_string(&mut self, text: &[u8]) -> Address {
+        let address = Label::Strings.at(self.strings.len() as u64);
+        self.strings.extend(text.iter().chain(&[0]));
+        address
+    }
+
+    pub fn add_pointer(&mut self, pointer: Pointer) -> Address {
+        self.pointers.push(pointer);
+        Label::Pointers.at(8 * (self.pointers.len() as u64 - 1))
+    }
+
+    /// Reserves words that start as zero, and returns the address of the first.
+    pub fn add_state(&mut self, words: u64) -> Address {
+        self.state_size += 8 * words;
+        Label::State.at(self.state_size - 8 * words)
+    }
 }
 
 impl Display for Address {
@@ -178,6 +228,8 @@ impl Display for Value {
             Value::Address(address) => write!(f, "&{address}"),
             Value::Stored(address) => write!(f, "{address}"),
             Value::OneMoreThan(address) => write!(f, "{address} + 1"),
+            Value::Difference(first, second) => write!(f, "{first} - {second}"),
+            Value::Pointee(pointer, Field(offset, _)) => write!(f, "({pointer})[{offset}]"),
             Value::SizeOfTables(_) => f.write_str("sizeof(tables)"),
             Value::FirstArgument => f.write_str("argument"),
             Value::Entry => f.write_str("entry"),

@@ -2,8 +2,10 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::format::elf::{self, Elf};
+use crate::format::{bundle, fatbin, hooks};
 use crate::input::image::DeviceImage;
-use crate::link::objects::ObjectId;
+use crate::link::objects::{Object, ObjectId, Offload};
 use crate::link::selection::{Member, Reason, Selection};
 use crate::origin::Printable;
 
@@ -19,6 +21,9 @@ impl Selection<'_> {
         let is_taken: FxHashSet<ObjectId> = self.taken.iter().map(|source| source.id).collect();
         let links: FxHashMap<ObjectId, ObjectId> =
             self.linked_elsewhere.iter().map(|(source, link)| (source.id, *link)).collect();
+        let shared =
+            (0..self.inputs.objects.len()).filter(|&id| elf::is_shared(&self.inputs.objects[id].part.data));
+        let is_in_link: FxHashSet<ObjectId> = self.host_objects.iter().copied().chain(shared).collect();
         let mut lines: Vec<String> = Vec::new();
         for (id, object) in self.inputs.objects.iter().enumerate() {
             let offload = match object.offload() {
@@ -28,6 +33,9 @@ impl Selection<'_> {
                     continue;
                 }
             };
+            if let Some(reason) = why_left_alone(object, offload).filter(|_| is_in_link.contains(&id)) {
+                lines.push(format!("left  {}: {reason}", object.part.origin));
+            }
             for image in &offload.images {
                 let subject = format!("{} [{} {}]", object.part.origin, image.kind, image.target);
                 lines.push(match uses.get(&std::ptr::from_ref(image)) {
@@ -64,7 +72,28 @@ impl Selection<'_> {
             Reason::DeviceMayNeed => {
                 "nvlink may need it, since the symbols of nvcc's LTO code cannot be read".to_owned()
             }
+            Reason::InSharedLibrary(library) => {
+                format!("the link takes over the device code of {}, which has its host code", origin(library))
+            }
             Reason::Observed => "the host linker was seen to take it".to_owned(),
         }
     }
+}
+
+/// Why the link does not touch the device code of an input that has only finished images.
+fn why_left_alone(object: &Object, offload: &Offload) -> Option<&'static str> {
+    let elf = Elf::parse(&object.part.data).ok()?;
+    let has = |section: &str| elf.section_named(section).is_some();
+    let has_finished_images = has(fatbin::SECTION) || has(bundle::SECTION) || offload.has_renamed_table;
+    Some(match elf::is_shared(&object.part.data) {
+        true if has_finished_images => "a shared library has had a device link of its own",
+        true if has(hooks::MODULE_SECTION) => {
+            "a shared library's device code can be linked only from its objects"
+        }
+        _ if !offload.supplied_hooks.is_empty() => "it is the result of a device link",
+        _ if offload.is_registration => "it registers the images of another wrapper's device link",
+        _ if offload.has_renamed_table => "already device-linked by -r",
+        _ if has_finished_images => "compiled as a whole program, so it needs no device link",
+        _ => return None,
+    })
 }

@@ -13,19 +13,22 @@ mod runtimes;
 mod tests;
 mod weak;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
 use super::args::request::Request;
-use super::objects::{Inputs, ObjectId};
+use super::nvcc::{self, SharedModules};
+use super::objects::{Inputs, ObjectId, Offload};
 use super::selection::{Corrections, Group, Member, Reason, Selection, Source};
-use super::{nvcc, stand_in};
+use super::stand_in;
 use crate::format::Format;
 use crate::format::bitcode::Bitcode;
 use crate::format::elf::Elf;
+use crate::format::hooks::CUDA_ENTRIES;
 use crate::format::symbols::State;
+use crate::target::OffloadKind;
 use host::Prediction;
 
 pub fn select<'a>(
@@ -36,17 +39,38 @@ pub fn select<'a>(
     // Some device code works only if its host code is linked too. A member that the device needs is then
     // taken for the host as well, which may take further members, so repeat until nothing is added.
     let mut for_device: BTreeMap<ObjectId, Source> = BTreeMap::new();
+    let for_nvcc = request.options.for_nvcc.as_ref();
+    // nvcc's device link has all modules anyway.
+    let shared =
+        if for_nvcc.is_some() { SharedModules::default() } else { SharedModules::of(inputs, &request.line)? };
+    let mut taken_over: BTreeSet<ObjectId> = shared.unlinked_libraries().collect();
     loop {
         let forced: Corrections =
             for_device.keys().map(|&id| (id, true)).chain(corrections.clone()).collect();
         let own_hooks = for_device.values().flat_map(|source| &source.offload.hooks).map(Vec::as_slice);
         let host = host::predict(inputs, &request.line, request.flavor(), &forced, own_hooks)?;
-        let Sources { taken, unused, linked_elsewhere } = sort_objects(inputs, &host, &for_device)?;
-        let targets = gpus::choose(&taken, &request.options.gpus)?;
+        let Sources { mut taken, mut unused, linked_elsewhere } = sort_objects(inputs, &host, &for_device)?;
+        let twins = shared.twins(&unused);
+        let is_taken_over =
+            |source: &mut Source| twins.get(&source.id).is_some_and(|id| taken_over.contains(id));
+        let in_library =
+            |source: Source<'a>| Source { reason: Reason::InSharedLibrary(twins[&source.id]), ..source };
+        taken.extend(unused.extract_if(.., is_taken_over).map(in_library));
+
+        let optional_runtime = for_nvcc.and_then(|_| nvcc::leave_runtime_to_nvlink(&taken, &mut unused));
+        let (targets, gpus_without_code) = match for_nvcc {
+            Some(link) => nvcc::gpus_with_code(&taken, link)?,
+            None => (gpus::choose(&taken, &request.options.gpus)?, None),
+        };
         let groups = device::groups(inputs, &taken, &unused, &targets, &request.options.gpus, &host)?;
 
-        let known = for_device.len();
-        for member in groups.iter().flat_map(|group| &group.members) {
+        let known = (for_device.len(), taken_over.len());
+        let members = || groups.iter().flat_map(|group| &group.members);
+        taken_over.extend(members().filter_map(|member| twins.get(&member.source.id)));
+        if taken_over.len() > known.1 {
+            continue;
+        }
+        for member in members() {
             let source = member.source;
             if source.reason.is_for_device()
                 && !for_device.contains_key(&source.id)
@@ -55,11 +79,13 @@ pub fn select<'a>(
                 for_device.insert(source.id, source);
             }
         }
-        if for_device.len() > known {
+        if for_device.len() > known.0 {
             continue;
         }
 
         let (mut warnings, warned_of) = gaps::warnings(inputs, &taken, &groups);
+        warnings.extend(gpus_without_code);
+        warnings.extend(shared.second_copies(inputs, &groups)?);
         warnings.extend(runtimes::check(inputs, &taken)?);
         let host_objects: Vec<ObjectId> = host.taken.iter().map(|&(id, _)| id).collect();
         let mut groups: Vec<Group> =
@@ -68,13 +94,18 @@ pub fn select<'a>(
         // The registration object already refers to each of nvcc's modules.
         let others = for_device.values().filter(|source| nvcc::module_count(source.offload).is_none());
         let host_roots: Vec<&[u8]> = others.map(symbol_to_take).collect::<Result<_>>()?;
-        let stand_ins = stand_in::make(inputs, &nvcc::register_early(inputs, &taken, &groups)?)?;
+        let stand_ins = match for_nvcc {
+            Some(_) => Vec::new(),
+            None => stand_in::make(inputs, &nvcc::register_early(inputs, &taken, &groups)?)?,
+        };
         return Ok(Selection {
             inputs,
             host_objects,
             taken,
             groups,
             linked_elsewhere,
+            optional_runtime,
+            hooks_of_shared: shared.hooks(),
             host_roots,
             stand_ins,
             warnings,
@@ -104,8 +135,14 @@ fn sort_objects<'a>(
         suppliers.extend(inputs.objects[id].offload()?.supplied_hooks.iter().map(|hook| (&hook[..], id)));
         is_taken[id] = true;
     }
-    let supplier =
-        |source: &Source| source.offload.hooks.iter().find_map(|hook| suppliers.get(&hook[..]).copied());
+    let supplier = |source: &Source| {
+        let Offload { hooks, images, .. } = source.offload;
+        let is_clang_cuda = hooks.is_empty()
+            && !images.is_empty()
+            && images.iter().all(|image| image.kind == OffloadKind::Cuda);
+        let mut needed = hooks.iter().map(Vec::as_slice).chain(is_clang_cuda.then_some(CUDA_ENTRIES));
+        needed.find_map(|hook| suppliers.get(hook).copied())
+    };
 
     let mut sources = Sources::default();
     for &(id, reason) in &host.taken {

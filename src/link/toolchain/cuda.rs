@@ -67,6 +67,18 @@ impl Toolkit {
         Ok(toolkit)
     }
 
+    /// The real nvcc: that of the first toolkit which has one.
+    pub fn nvcc() -> Result<PathBuf> {
+        let folders: Vec<PathBuf> = Toolkit::candidates(None).iter().map(Toolkit::bin).collect();
+        find_in(&folders, "nvcc").with_context(|| {
+            let folders: Vec<String> = folders.iter().map(|folder| printable_path(folder).to_string()).collect();
+            format!(
+                "the real nvcc not found; looked beside the nvlink in PATH and in {}; name a CUDA toolkit with CUDA_PATH",
+                folders.join(", ")
+            )
+        })
+    }
+
     fn search(clues: &Clues) -> Result<Toolkit> {
         let candidates = Toolkit::candidates(clues.runtime);
         let wanted = clues.wanted();

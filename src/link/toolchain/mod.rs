@@ -56,7 +56,10 @@ pub fn folders_in(name: &str) -> Vec<PathBuf> {
 }
 
 /// The first program called `name` in `folders` that is not a fatlink shim.
-fn find_in<'a>(folders: impl IntoIterator<Item = &'a PathBuf>, name: impl AsRef<OsStr>) -> Option<PathBuf> {
+pub fn find_in<'a>(
+    folders: impl IntoIterator<Item = &'a PathBuf>,
+    name: impl AsRef<OsStr>,
+) -> Option<PathBuf> {
     folders
         .into_iter()
         .map(|folder| folder.join(name.as_ref()))

@@ -13,6 +13,8 @@ use crate::format::bitcode::{Bitcode, Linkage};
 use crate::format::demangle::demangle;
 use crate::format::elf::Elf;
 use crate::input::image::Producer;
+use crate::jobs::Products;
+use crate::link::device::LinkedImage;
 use crate::link::nvcc::{self, HostNames};
 use crate::link::selection::{Group, Selection, Source};
 use crate::origin::{Origin, name_some};
@@ -25,6 +27,16 @@ const MAX_DETAILED: usize = 10;
 pub struct ImageNames<'a> {
     pub group: &'a Group<'a>,
     pub list: Bytes,
+}
+
+impl<'a> ImageNames<'a> {
+    pub fn of(images: &[LinkedImage<'a>], products: &Products) -> Vec<ImageNames<'a>> {
+        let names = |image: &LinkedImage<'a>| ImageNames {
+            group: image.group,
+            list: products.contents(&image.definitions).to_bytes(),
+        };
+        images.iter().map(names).collect()
+    }
 }
 
 /// Returns a warning for each object with a name that some image lacks. `entry_names` are those of

@@ -55,7 +55,8 @@ fn undefined_hooks<'a>(elf: &Elf<'a>) -> Result<Vec<&'a [u8]>> {
         return Ok(Vec::new());
     }
     let table = if elf.is_relocatable() { elf.symbol_table()? } else { elf.dynamic_symbol_table()? };
-    let undefined = table.iter().filter(|symbol| !symbol.is_defined()).map(|symbol| table.name(&symbol));
+    let undefined =
+        table.iter().filter(|symbol| symbol.must_be_defined_elsewhere()).map(|symbol| table.name(&symbol));
     Ok(undefined
         .collect::<Result<Vec<&[u8]>>>()?
         .into_iter()
@@ -114,7 +115,11 @@ impl<'a> Expectation<'a> {
     pub fn new(selection: &'a Selection<'a>) -> Result<Expectation<'a>> {
         let by_source: Vec<Vec<&[u8]>> =
             selection.taken.iter().map(|source| source.object.entry_names()).collect::<Result<_>>()?;
-        Ok(Expectation { selection, names: by_source.iter().flatten().copied().collect(), by_source })
+        let mut names: FxHashSet<&[u8]> = by_source.iter().flatten().copied().collect();
+        for (source, _) in &selection.linked_elsewhere {
+            names.extend(source.object.entry_names()?);
+        }
+        Ok(Expectation { selection, names, by_source })
     }
 
     pub fn compare(&self, output: &[u8], line: &LinkLine) -> Result<Verdict> {

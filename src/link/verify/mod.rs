@@ -5,6 +5,7 @@
 //! registers is in the image for each GPU. The other checks need only the inputs.
 
 mod definitions;
+mod host_link;
 mod linked;
 mod members;
 mod private_names;
@@ -13,16 +14,26 @@ mod unregistered;
 
 use anyhow::Result;
 
+use super::nvcc;
 use super::selection::Selection;
-pub use definitions::{ImageNames, check_definitions};
+pub use definitions::ImageNames;
+pub use host_link::check_cuda_entries;
 pub use members::{Expectation, Verdict, hooks_in_messages, may_lack_hooks, shows_device_code};
 pub use trace::ask_linker;
 
-/// Returns warnings for what the inputs alone show to be lost. `entry_names` are those of [`Selection::taken`].
-pub fn check_sources(selection: &Selection, entry_names: &[Vec<&[u8]>]) -> Result<Vec<String>> {
-    private_names::refuse_clashes(&selection.taken, entry_names)?;
-    let mut warnings = Vec::from_iter(private_names::check_openmp(selection, entry_names)?);
-    warnings.extend(linked::check(selection)?);
-    warnings.extend(unregistered::check(&selection.taken)?);
-    Ok(warnings)
+/// All of the proof that does not need the host linker's output. Returns what to expect of that, and warnings.
+pub fn prove<'a>(
+    selection: &'a Selection<'a>,
+    images: &[ImageNames],
+) -> Result<(Expectation<'a>, Vec<String>)> {
+    crate::sys::trace::span("prove", || {
+        let expectation = Expectation::new(selection)?;
+        let mut warnings = definitions::check_definitions(selection, &expectation.by_source, images)?;
+        private_names::refuse_clashes(&selection.taken, &expectation.by_source)?;
+        warnings.extend(private_names::check_openmp(selection, &expectation.by_source)?);
+        warnings.extend(linked::check(selection)?);
+        warnings.extend(unregistered::check(&selection.taken)?);
+        warnings.extend(nvcc::check_device_links(selection)?);
+        Ok((expectation, warnings))
+    })
 }

@@ -122,7 +122,7 @@ impl Identifier {
         ensure!(status.success() && !lines.is_empty(), "{} does not say what it runs", question.name());
         let mut tools: Vec<Tool> = Vec::new();
         for line in lines {
-            let mut words = response::split(line)?.map(|word| os_string(&word));
+            let mut words = response::split(line, response::GNU_QUOTES)?.map(|word| os_string(&word));
             let program = words.next().unwrap_or_default().into();
             let command = Command { program, args: words.collect(), ..question.clone() };
             tools.push(self.add_command(&mut key, &command)?);

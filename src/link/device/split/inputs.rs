@@ -186,7 +186,9 @@ fn libraries(link: &DeviceLink, builder: &mut PlanBuilder) -> Result<Vec<PathBuf
     let (_, printed) = clang.finish(link).query()?;
     let line = printed.lines().rfind(|line| line.starts_with(b" \"") && line.contains_str(STAND_IN));
     let words: Vec<Vec<u8>> =
-        response::split(line.context("clang does not say what it would link")?)?.skip(1).collect();
+        response::split(line.context("clang does not say what it would link")?, response::GNU_QUOTES)?
+            .skip(1)
+            .collect();
 
     let is_added = |word: &&Vec<u8>| match word.strip_prefix(b"-l") {
         Some(name) => !named.contains(&name),

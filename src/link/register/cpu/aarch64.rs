@@ -1,4 +1,4 @@
-//! AArch64 and its procedure call standard. `Main` is x9, `UnusedMembers` x10 and `Entry` x19.
+//! AArch64 and its procedure call standard. `Main` is x9, `Spare` x10 and `Entry` x19.
 
 use object::{Architecture, elf};
 
@@ -31,7 +31,7 @@ const BRANCH: u32 = 0x1400_0000;
 fn number(register: Register) -> u32 {
     match register {
         Register::Main => MAIN,
-        Register::UnusedMembers => 10,
+        Register::Spare => 10,
         Register::Entry => 19,
         Register::FirstArgument | Register::Result => 0,
     }

@@ -20,7 +20,7 @@ enum Register {
     /// The accumulator, in which every value is computed.
     Main,
     /// The second operand of a comparison, a subtraction or a store.
-    UnusedMembers,
+    Spare,
     /// Points at the current entry, and survives calls.
     Entry,
     FirstArgument,
@@ -42,9 +42,9 @@ enum Operation {
         width: u8,
     },
     Add(u8),
-    /// `Main` becomes `Main - UnusedMembers`.
+    /// `Main` becomes `Main - Spare`.
     Subtract,
-    /// Writes `UnusedMembers` to the address in `Main`.
+    /// Writes `Spare` to the address in `Main`.
     Store,
     Move {
         from: Register,
@@ -191,7 +191,7 @@ impl Assembler {
                     let mut mismatches: Vec<usize> = Vec::new();
                     for &(value, number) in &case.when {
                         self.load(value);
-                        self.copy(Register::Main, Register::UnusedMembers);
+                        self.copy(Register::Main, Register::Spare);
                         self.emit(Operation::Number(number));
                         mismatches.push(self.jump(Condition::SpareDiffers));
                     }
@@ -205,7 +205,7 @@ impl Assembler {
                 self.emit(Operation::Address(Label::TableStart(*table).at(0)));
                 self.copy(Register::Main, Register::Entry);
                 let top = self.code.bytes.len();
-                self.copy(Register::Entry, Register::UnusedMembers);
+                self.copy(Register::Entry, Register::Spare);
                 self.emit(Operation::Address(Label::TableStop(*table).at(0)));
                 let finished = self.jump(Condition::SpareIsNotBelow);
                 self.steps(body);
@@ -222,7 +222,7 @@ impl Assembler {
     }
 
     fn store(&mut self, from: Register, to: Address) {
-        self.copy(from, Register::UnusedMembers);
+        self.copy(from, Register::Spare);
         self.emit(Operation::Address(to));
         self.emit(Operation::Store);
     }
@@ -240,11 +240,21 @@ impl Assembler {
                 self.load(Value::Stored(address));
                 self.emit(Operation::Add(1));
             }
+            Value::Difference(first, second) => {
+                self.load(Value::Stored(second));
+                self.copy(Register::Main, Register::Spare);
+                self.load(Value::Stored(first));
+                self.emit(Operation::Subtract);
+            }
+            Value::Pointee(pointer, field) => {
+                self.load(Value::Stored(pointer));
+                self.emit(Operation::Load(field));
+            }
             Value::SizeOfTables(count) => {
                 self.emit(Operation::Number(0));
                 for bound in (0..count).flat_map(|table| [Label::TableStart(table), Label::TableStop(table)])
                 {
-                    self.copy(Register::Main, Register::UnusedMembers);
+                    self.copy(Register::Main, Register::Spare);
                     self.emit(Operation::Address(bound.at(0)));
                     self.emit(Operation::Subtract);
                 }

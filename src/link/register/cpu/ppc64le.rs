@@ -1,4 +1,4 @@
-//! Little-endian POWER and the ELFv2 ABI. `Main` is r12, `UnusedMembers` r11 and `Entry` r31.
+//! Little-endian POWER and the ELFv2 ABI. `Main` is r12, `Spare` r11 and `Entry` r31.
 //!
 //! Data is reached through r2, the table of contents. A function called through a pointer finds
 //! its own address in r12 and works r2 out from that; a direct caller in the same module shares
@@ -37,7 +37,7 @@ const TOC: Referent = Referent::Symbol(".TOC.");
 fn number(register: Register) -> u32 {
     match register {
         Register::Main => MAIN,
-        Register::UnusedMembers => 11,
+        Register::Spare => 11,
         Register::Entry => 31,
         Register::FirstArgument | Register::Result => FIRST_ARGUMENT,
     }

@@ -1,4 +1,4 @@
-//! x86-64 and the System V ABI. `Main` is rax, `UnusedMembers` r11 and `Entry` rbx.
+//! x86-64 and the System V ABI. `Main` is rax, `Spare` r11 and `Entry` rbx.
 
 use object::{Architecture, elf};
 
@@ -28,7 +28,7 @@ const ARGUMENTS: [u8; 6] = [7, 6, 2, 1, 8, 9];
 fn number(register: Register) -> u8 {
     match register {
         Register::Main | Register::Result => RAX,
-        Register::UnusedMembers => 11,
+        Register::Spare => 11,
         Register::Entry => 3,
         Register::FirstArgument => ARGUMENTS[0],
     }
