@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use memmap2::{Mmap, UncheckedAdvice};
 
-/// How much of a mapped file is resident at a time while it is written out.
+/// How much of a mapped file is resident at a time while it is read through.
 const WINDOW: usize = 4 << 20;
 
 enum Owner {
@@ -33,19 +33,35 @@ impl Bytes {
         Bytes { owner: Arc::clone(&self.owner), range: start..start + part.len() }
     }
 
-    /// Writes the bytes. A mapped file's pages are released once written, so that resident memory does
-    /// not grow with the size of the file.
-    pub fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
-        for (index, window) in self.chunks(WINDOW).enumerate() {
-            out.write_all(window)?;
-            if let Owner::Mapped(map) = &*self.owner {
-                let offset = self.range.start + index * WINDOW;
-                // SAFETY: the mapping is a read-only view of a file, so dropped pages come back
-                // with the same contents.
-                unsafe { map.unchecked_advise_range(UncheckedAdvice::DontNeed, offset, window.len()) }?;
-            }
+    /// Calls `read` with consecutive ranges of the bytes, and releases each afterwards.
+    pub fn for_each_window(&self, mut read: impl FnMut(Range<usize>)) {
+        for (window, start) in self.chunks(WINDOW).zip((0..).step_by(WINDOW)) {
+            read(start..start + window.len());
+            self.share(window).release();
         }
-        Ok(())
+    }
+
+    /// Takes the pages of a mapped file out of resident memory, until they are next read. The kernel maps more
+    /// than is read, so this covers whole windows.
+    pub fn release(&self) {
+        if let Owner::Mapped(map) = &*self.owner {
+            let start = self.range.start - self.range.start % WINDOW;
+            let end = self.range.end.next_multiple_of(WINDOW).min(map.len());
+            // SAFETY: the mapping is a read-only view of a file, so dropped pages come back with the same
+            // contents. A failure only leaves them resident.
+            let _ = unsafe { map.unchecked_advise_range(UncheckedAdvice::DontNeed, start, end - start) };
+        }
+    }
+
+    /// For a walk through a file, which is done with this piece: releases it if the next starts in a new window.
+    pub fn leave_behind(&self) {
+        if self.range.start / WINDOW != self.range.end / WINDOW {
+            self.release();
+        }
+    }
+
+    fn starts_in_window_of(&self, next: &Bytes) -> bool {
+        Arc::ptr_eq(&self.owner, &next.owner) && self.range.start / WINDOW == next.range.start / WINDOW
     }
 }
 
@@ -117,7 +133,26 @@ impl Rope {
     }
 
     pub fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
-        self.pieces.iter().try_for_each(|piece| piece.write_to(out))
+        self.for_each_chunk(|chunk| out.write_all(chunk))
+    }
+
+    /// Passes the contents to `read` in order. A mapped file's pages are released on the way, so that resident
+    /// memory does not grow with the size of the file.
+    pub fn for_each_chunk<E>(&self, mut read: impl FnMut(&[u8]) -> Result<(), E>) -> Result<(), E> {
+        let mut resident: Option<Bytes> = None;
+        for piece in &self.pieces {
+            for chunk in piece.chunks(WINDOW) {
+                read(chunk)?;
+                if let Owner::Mapped(_) = *piece.owner {
+                    let chunk = piece.share(chunk);
+                    chunk.leave_behind();
+                    resident.take().filter(|last| !last.starts_in_window_of(&chunk)).inspect(Bytes::release);
+                    resident = Some(chunk);
+                }
+            }
+        }
+        resident.inspect(Bytes::release);
+        Ok(())
     }
 
     /// The contents in one piece. They are copied only if there are several.

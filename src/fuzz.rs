@@ -26,6 +26,7 @@ use crate::link::args::wrapper;
 use crate::link::load;
 use crate::link::toolchain::linker::Flavor;
 use crate::sys::parallel::JobLimit;
+use crate::sys::progress::Progress;
 use crate::tool::embed;
 
 /// Larger images are valid, but too slow to decompress a thousand times a second.
@@ -181,10 +182,21 @@ fn inspect_file(data: &Bytes) -> Result<()> {
     }
     let jobs = JobLimit::Fixed(std::num::NonZeroUsize::MIN);
     let gpus = ["sm_80", "gfx90a"].map(|name| name.parse().unwrap());
-    let pruned = prune::prune(
-        &inventory.files[0],
-        &prune::Request { gpus: &gpus, keep_ptx: false, allow_empty: true },
-    );
+    let request = prune::Request {
+        gpus: &gpus,
+        keep_ptx: false,
+        allow_empty: true,
+        compression: None,
+        jobs,
+        progress: &Progress::new("Pruning", 0),
+    };
+    let pruned = prune::prune_file(&inventory.files[0], &request);
+    if let Ok(prune::Pruned { contents: Some(contents), .. }) = &pruned
+        && crate::format::elf::is_linked(data)
+    {
+        File::read(Part::new(Path::new("pruned"), contents.to_bytes()), false)
+            .expect("a pruned file is readable");
+    }
     let results = [
         scanned,
         size::measure(&inventory, &[Dimension::Section, Dimension::Gpu, Dimension::Kernel], jobs).map(drop),

@@ -1,7 +1,7 @@
 //! Clang's offload bundle: the container from which the HIP runtime picks a code object.
 
 use std::collections::HashMap;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 
 use anyhow::{Context, Result, bail, ensure};
 use md5::{Digest, Md5};
@@ -143,7 +143,13 @@ impl Bundle {
     pub fn formats(&self) -> Result<Vec<Format>> {
         const BYTES_TO_IDENTIFY: u64 = 1024;
         if self.contents.method == Method::Plain {
-            return self.entries.iter().map(|entry| Ok(Format::of(&entry.image(&self.bytes)?))).collect();
+            let format_of = |entry: &BundleEntry| {
+                let image = entry.image(&self.bytes)?;
+                let format = Format::of(&image);
+                image.leave_behind();
+                Ok(format)
+            };
+            return self.entries.iter().map(format_of).collect();
         }
         let is_image = |entry: &&BundleEntry| entry.id.kind.is_some() && entry.size > 0;
         let mut images: Vec<&BundleEntry> = self.entries.iter().filter(is_image).collect();
@@ -166,7 +172,7 @@ impl Bundle {
         Ok(self.entries.iter().map(|entry| format_of(entry).unwrap_or(Format::Unknown)).collect())
     }
 
-    /// The bundle with only the entries whose index satisfies `keep`, compressed if it was.
+    /// The plain bundle with only the entries whose index satisfies `keep`.
     pub fn retain(&self, keep: impl Fn(usize) -> bool) -> Result<Rope> {
         let plain = self.contents.expand()?;
         let kept = self.entries.iter().enumerate().filter(|&(index, _)| keep(index));
@@ -175,8 +181,16 @@ impl Bundle {
             .collect::<Result<_>>()?;
         // Keep the largest alignment, up to a page, that all the original images had.
         let offsets = self.entries.iter().fold(ALIGNMENT, |all, entry| all | entry.offset);
-        let bundle = write_entries(kept, 1 << offsets.trailing_zeros());
-        if self.contents.method == Method::Plain { Ok(bundle) } else { compress(&bundle, DEFAULT_LEVEL) }
+        Ok(write_entries(kept, 1 << offsets.trailing_zeros()))
+    }
+
+    /// Stores a plain bundle with this one's method and header version, so that the same runtimes read it.
+    pub fn stored_alike(&self, plain: &Rope, level: i32) -> Result<Rope> {
+        if self.contents.method == Method::Plain {
+            return Ok(plain.clone());
+        }
+        let prefix: &CompressedPrefix = Fields(&self.bytes).record(0, "header")?;
+        compress_as(plain, self.contents.method, prefix.version.get(), level)
     }
 }
 
@@ -188,7 +202,11 @@ pub fn starts(data: &[u8]) -> bool {
 /// Reads plain and compressed bundles that lie back to back, or with zero fill between them.
 /// A compressed bundle is decoded only as far as its table of entries.
 pub fn read(data: &Bytes) -> Result<Vec<Bundle>> {
-    read_each(data, "bundle", |rest| read_one(rest).map(|bundle| (bundle.bytes.len(), bundle)))
+    read_each(data, "bundle", |rest| {
+        read_one(rest)
+            .inspect(|bundle| bundle.bytes.leave_behind())
+            .map(|bundle| (bundle.bytes.len(), bundle))
+    })
 }
 
 /// The bundle that `data` starts with.
@@ -313,27 +331,47 @@ fn device_id(target: &Target) -> String {
 
 /// Uses version 2 of the header, which more runtimes read, unless the sizes need version 3.
 pub fn compress(bundle: &Rope, level: i32) -> Result<Rope> {
+    compress_as(bundle, Method::Zstd, 2, level)
+}
+
+fn compress_as(bundle: &Rope, method: Method, version: u16, level: i32) -> Result<Rope> {
     let plain = bundle.to_vec();
-    let mut compressor = zstd::bulk::Compressor::new(level)?;
-    // Code objects for different GPUs have much in common, but the matching bytes are far apart.
-    compressor.set_parameter(CParameter::EnableLongDistanceMatching(true))?;
-    let (stream, hash) = rayon::join(|| compressor.compress(&plain), || Md5::digest(&plain));
+    let encode = || -> io::Result<Vec<u8>> {
+        if method == Method::Zlib {
+            let mut encoder = flate2::write::ZlibEncoder::new(
+                Vec::new(),
+                flate2::Compression::new(level.clamp(6, 9) as u32),
+            );
+            return encoder.write_all(&plain).and_then(|()| encoder.finish());
+        }
+        let mut compressor = zstd::bulk::Compressor::new(level)?;
+        // Code objects for different GPUs have much in common, but the matching bytes are far apart.
+        compressor.set_parameter(CParameter::EnableLongDistanceMatching(true))?;
+        compressor.compress(&plain)
+    };
+    let (stream, hash) = rayon::join(encode, || Md5::digest(&plain));
     let stream = stream?;
 
     let hash: [u8; 8] = std::array::from_fn(|index| hash[index]);
     let prefix = |version: u16| CompressedPrefix {
         magic: COMPRESSED_MAGIC,
         version: version.into(),
-        method: METHOD_ZSTD.into(),
+        method: if method == Method::Zlib { METHOD_ZLIB } else { METHOD_ZSTD }.into(),
     };
     let short_total = u32::try_from(size_of::<CompressedHeaderV2>() + stream.len());
-    let header = if let (Ok(total), Ok(decompressed)) = (short_total, u32::try_from(plain.len())) {
-        let sizes = Sizes { total: total.into(), decompressed: decompressed.into() };
-        CompressedHeaderV2 { prefix: prefix(2), sizes, hash }.as_bytes().to_vec()
-    } else {
-        let total = (size_of::<CompressedHeaderV3>() + stream.len()) as u64;
-        let sizes = Sizes { total: total.into(), decompressed: (plain.len() as u64).into() };
-        CompressedHeaderV3 { prefix: prefix(3), sizes, hash }.as_bytes().to_vec()
+    let header = match (version, short_total, u32::try_from(plain.len())) {
+        (1, _, Ok(size)) => {
+            CompressedHeaderV1 { prefix: prefix(1), sizes: size.into(), hash }.as_bytes().to_vec()
+        }
+        (2, Ok(total), Ok(decompressed)) => {
+            let sizes = Sizes { total: total.into(), decompressed: decompressed.into() };
+            CompressedHeaderV2 { prefix: prefix(2), sizes, hash }.as_bytes().to_vec()
+        }
+        _ => {
+            let total = (size_of::<CompressedHeaderV3>() + stream.len()) as u64;
+            let sizes = Sizes { total: total.into(), decompressed: (plain.len() as u64).into() };
+            CompressedHeaderV3 { prefix: prefix(3), sizes, hash }.as_bytes().to_vec()
+        }
     };
     let mut compressed = Rope::from(header);
     compressed.push(stream);

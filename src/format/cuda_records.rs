@@ -18,6 +18,10 @@ pub const VERSION_WITH_INPUTS: u32 = 2;
 /// The offset of a record's pointer to its fat binary.
 pub const FATBIN_POINTER: u64 = offset_of!(Record, fatbin) as u64;
 
+/// HIP's records have the same layout.
+pub const HIP_SECTION: &str = ".hipFatBinSegment";
+pub const HIP_MAGIC: u32 = 0x4849_5046;
+
 #[derive(FromBytes, Immutable, Unaligned)]
 #[repr(C)]
 struct Record {
@@ -28,26 +32,53 @@ struct Record {
     inputs: U64,
 }
 
+/// A record of either runtime in a linked file.
+pub struct Wrapper {
+    /// The address of its pointer to the container, and the bytes that the file has there.
+    pub pointer: u64,
+    stored: u64,
+    /// It comes from nvcc's device link.
+    pub has_inputs: bool,
+}
+
+pub fn wrappers(elf: &Elf) -> Result<Vec<Wrapper>> {
+    let mut wrappers: Vec<Wrapper> = Vec::new();
+    for (name, magic) in [(SECTION, MAGIC), (HIP_SECTION, HIP_MAGIC)] {
+        let Some(section) = elf.section_named(name) else { continue };
+        let contents = elf.contents(section)?;
+        let mut offset: u64 = 0;
+        while let Ok(record) = Fields(contents).record::<Record>(offset, name) {
+            if record.magic != magic {
+                // Padding, from a compiler that aligns its records further.
+                offset += 8;
+                continue;
+            }
+            wrappers.push(Wrapper {
+                pointer: section.address.wrapping_add(offset + FATBIN_POINTER),
+                stored: record.fatbin.get(),
+                has_inputs: magic == MAGIC && record.version == VERSION_WITH_INPUTS,
+            });
+            offset += size_of::<Record>() as u64;
+        }
+    }
+    Ok(wrappers)
+}
+
 /// The file offsets of the fat binaries that nvcc's device link made, in a linked file.
 pub fn device_linked_fatbins(data: &[u8]) -> Result<Vec<u64>> {
-    const RECORD_SIZE: u64 = size_of::<Record>() as u64;
     let elf = Elf::parse(data)?;
-    let (Some(section), Some(fatbins)) = (elf.section_named(SECTION), elf.section_named(fatbin::SECTION))
-    else {
-        return Ok(Vec::new());
-    };
-    let contents = elf.contents(section)?;
-    let records: &[Record] = Fields(contents).records(0, contents.len() as u64 / RECORD_SIZE, SECTION)?;
-    let has_inputs = |record: &Record| record.version == VERSION_WITH_INPUTS;
+    let mut wrappers = wrappers(&elf)?;
+    wrappers.retain(|wrapper| wrapper.has_inputs);
     // Most programs have no such record, and then their dynamic relocations need not be read.
-    if !records.iter().any(has_inputs) {
-        return Ok(Vec::new());
-    }
-    let pointers = elf.pointers_in(section.addresses())?;
-    let file_offset = |(index, record): (u64, &Record)| {
-        let pointer = section.address.wrapping_add(index * RECORD_SIZE + FATBIN_POINTER);
-        let address = pointers.value(pointer, record.fatbin.get())?;
-        Some(address.wrapping_sub(fatbins.address).wrapping_add(fatbins.offset))
+    let (Some(first), Some(last)) = (wrappers.first(), wrappers.last()) else { return Ok(Vec::new()) };
+    let pointers = elf.pointers_in(first.pointer..last.pointer.saturating_add(1))?;
+    // A pruned file can have several sections of this name.
+    let sections: Vec<_> =
+        elf.sections.iter().filter(|section| elf.is_named(section, fatbin::SECTION)).collect();
+    let file_offset = |wrapper: &Wrapper| {
+        let address = pointers.value(wrapper.pointer, wrapper.stored)?;
+        let section = sections.iter().find(|section| section.addresses().contains(&address))?;
+        Some((address - section.address).wrapping_add(section.offset))
     };
-    Ok((0..).zip(records).filter(|(_, record)| has_inputs(record)).filter_map(file_offset).collect())
+    Ok(wrappers.iter().filter_map(file_offset).collect())
 }

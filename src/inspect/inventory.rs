@@ -108,10 +108,6 @@ impl File {
         }
     }
 
-    pub fn open(path: &Path, search: bool) -> Result<File> {
-        File::of_known_kind(Part::new(path, file::read_or_stdin(path)?), search)
-    }
-
     /// Like [`File::read`], for a file that the user named: an unknown format is an error.
     pub fn of_known_kind(part: Part, search: bool) -> Result<File> {
         let mut file = File { is_named: true, ..File::read(part, search)? };

@@ -1,5 +1,6 @@
 //! Files, processes and threads.
 
+pub mod attributes;
 pub mod changes;
 pub mod children;
 pub mod file;

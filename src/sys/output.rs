@@ -3,15 +3,15 @@
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter};
 use std::os::fd::{AsFd, IntoRawFd};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rustix::io::Errno;
 
-use super::changes;
 use super::guard::{self, Guard};
 use super::path::folder_of;
+use super::{attributes, changes};
 use crate::bytes::Rope;
 use crate::origin::printable_path;
 
@@ -47,9 +47,52 @@ pub fn deliver(outputs: impl IntoIterator<Item = (impl AsRef<Path>, Rope)>) -> R
 /// output was written directly to a device or a pipe.
 pub struct Prepared(Option<(PathBuf, PathBuf, Guard)>);
 
+impl Prepared {
+    pub fn temporary(&self) -> Option<&Path> {
+        self.0.as_ref().map(|(temporary, ..)| &**temporary)
+    }
+}
+
+/// Like [`deliver`], for a program or a shared library.
+pub fn deliver_executable(path: &Path, contents: Rope) -> Result<()> {
+    commit(vec![prepare_with_mode(path, contents, 0o777)?])
+}
+
+/// Like [`deliver`], for a file that takes the place of `original`, there or in a copy of its folder. Other hard
+/// links to the original, and programs that have it open, keep the old bytes.
+pub fn supersede(original: &Path, path: &Path, contents: Rope) -> Result<()> {
+    let prepared = prepare(path, contents)?;
+    if let Some(temporary) = prepared.temporary() {
+        // After a crash, the name must not be left with contents that never reached the disk.
+        let finish = |file: File| attributes::copy(original, &file).and_then(|()| file.sync_all());
+        File::open(temporary).and_then(finish).with_context(|| cannot_write(path))?;
+    }
+    commit(vec![prepared])
+}
+
+/// Makes `path` a hard link to `existing`, in one step.
+pub fn replace_with_link(existing: &Path, path: &Path) -> Result<()> {
+    let ((), temporary, guard) =
+        Guard::temporary(folder_of(path), TEMPORARY_PREFIX, |name| fs::hard_link(existing, name))
+            .with_context(|| cannot_write(path))?;
+    rename_all(vec![Prepared(Some((temporary, path.to_owned(), guard)))])
+}
+
+/// An empty folder to fill, which [`commit`] renames to `path`.
+pub fn prepare_folder(path: &Path) -> Result<Prepared> {
+    let ((), temporary, guard) =
+        Guard::temporary(folder_of(path), TEMPORARY_PREFIX, |name| fs::create_dir(name))
+            .with_context(|| cannot_write(path))?;
+    Ok(Prepared(Some((temporary, path.to_owned(), guard))))
+}
+
 /// The first half of [`deliver`], for outputs that are produced one at a time. [`commit`] is the second.
 pub fn prepare(path: &Path, contents: impl Into<Rope>) -> Result<Prepared> {
-    let contents: Rope = contents.into();
+    prepare_with_mode(path, contents.into(), 0o666)
+}
+
+/// A new file gets `mode`, less the umask.
+fn prepare_with_mode(path: &Path, contents: Rope, mode: u32) -> Result<Prepared> {
     if path == "-" {
         let stdout = io::stdout().as_fd().try_clone_to_owned().map(File::from);
         stdout.and_then(|file| stream(file, &contents)).context("cannot write to standard output")?;
@@ -59,8 +102,8 @@ pub fn prepare(path: &Path, contents: impl Into<Rope>) -> Result<Prepared> {
         return write(path, contents).map(|()| Prepared(None));
     };
     let beside = || -> io::Result<Prepared> {
-        let (file, temporary, guard) =
-            Guard::temporary(folder_of(&destination), TEMPORARY_PREFIX, |name| File::create_new(name))?;
+        let create = |name: &Path| File::options().write(true).create_new(true).mode(mode).open(name);
+        let (file, temporary, guard) = Guard::temporary(folder_of(&destination), TEMPORARY_PREFIX, create)?;
         if let Ok(existing) = destination.metadata() {
             file.set_permissions(Permissions::from_mode(existing.permissions().mode() & 0o777))?;
         }

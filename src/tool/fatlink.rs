@@ -46,8 +46,10 @@ pub enum Arguments {
         after_help = "Exits with 0 if they run, 1 if not, and 2 on an error.\n\nExamples:\n  fatlink check app --gpu sm_89,gfx90a\n  fatlink check foo-2.0.whl --baseline foo-1.0.whl"
     )]
     Check(check::Arguments),
-    /// Keep only what some GPUs need of an object, an archive or a container
-    #[command(after_help = "Example:\n  fatlink prune libfoo.a --keep sm_90 -o libfoo-sm90.a")]
+    /// Keep only what some GPUs need of libraries, programs, wheels, objects or folders
+    #[command(
+        after_help = "Examples:\n  fatlink prune libfoo.so --keep sm_90 -o libfoo-sm90.so\n  fatlink prune .venv --keep sm_90 --in-place --compress"
+    )]
     Prune(prune::Arguments),
     /// Show or clear the cache of device links
     #[command(after_help = "Example:\n  FATLINK_CACHE=~/.cache/fatlink/links fatlink cache --clear")]

@@ -5,11 +5,10 @@
 
 use anyhow::{Result, ensure};
 use object::elf::{self, FileHeader32, FileHeader64, SectionFlags, SectionType};
-use object::write::elf::{Encoder, SectionHeader};
 use object::{Endianness, pod};
 
 use super::file::Elf;
-use super::section::Section;
+use super::section::{self, Section};
 use super::table::Encoding;
 use crate::bytes::{Bytes, Rope};
 
@@ -97,7 +96,7 @@ impl<'a> Editor<'a> {
 
     pub fn finish(mut self) -> Result<Rope> {
         let is_64 = self.elf.headers.encoding.is_64;
-        let header_size = self.encoder().file_header_size();
+        let header_size = self.elf.headers.encoding.encoder().file_header_size();
         let mut order: Vec<usize> = (1..self.contents.len()).collect();
         order.sort_by_key(|&index| self.elf.sections[index].offset);
 
@@ -129,21 +128,16 @@ impl<'a> Editor<'a> {
 
         let mut file = Rope::from(self.file_header(table_offset, short_count.unwrap_or(0)));
         file.append(body);
-        file.push(self.section_table());
+        file.push(section::table(&self.elf.sections, self.elf.headers.encoding));
         Ok(file)
-    }
-
-    fn encoder(&self) -> Encoder<Endianness> {
-        let Encoding { is_64, endian } = self.elf.headers.encoding;
-        // The machine matters only for encoding relocations.
-        Encoder::new(endian, is_64, elf::EM_NONE)
     }
 
     /// The original file header, updated to describe the new section table.
     fn file_header(&self, table_offset: u64, section_count: u16) -> Vec<u8> {
         const PARSED: &str = "the file header has been parsed";
         let Encoding { is_64, endian } = self.elf.headers.encoding;
-        let mut bytes = self.elf.data()[..self.encoder().file_header_size() as usize].to_vec();
+        let mut bytes =
+            self.elf.data()[..self.elf.headers.encoding.encoder().file_header_size() as usize].to_vec();
         let (ident, count) = if is_64 {
             let (header, _) = pod::from_bytes_mut::<FileHeader64<Endianness>>(&mut bytes).expect(PARSED);
             header.e_shoff.set(endian, table_offset);
@@ -158,26 +152,5 @@ impl<'a> Editor<'a> {
             ident.os_abi = elf::ELFOSABI_GNU;
         }
         bytes
-    }
-
-    fn section_table(&self) -> Vec<u8> {
-        let encoder = self.encoder();
-        let mut table: Vec<u8> = Vec::new();
-        for section in &self.elf.sections {
-            let header = SectionHeader {
-                sh_name: section.name,
-                sh_type: section.kind,
-                sh_flags: section.flags,
-                sh_addr: section.address,
-                sh_offset: section.offset,
-                sh_size: section.size,
-                sh_link: section.link,
-                sh_info: section.info,
-                sh_addralign: section.alignment,
-                sh_entsize: section.entry_size,
-            };
-            encoder.section_header(&mut table, &header);
-        }
-        table
     }
 }

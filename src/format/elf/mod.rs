@@ -6,6 +6,7 @@
 mod edit;
 mod file;
 mod header;
+pub mod linked;
 mod notes;
 mod pointers;
 mod rearrange;

@@ -7,7 +7,7 @@ use object::Endianness;
 use object::elf::{self, SectionFlags, SectionType};
 use object::read::elf::SectionHeader;
 
-use super::table::FromRow;
+use super::table::{Encoding, FromRow};
 use crate::format::fields::Fields;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -38,6 +38,11 @@ impl Section {
         self.address..self.address.saturating_add(self.size)
     }
 
+    /// Where its contents lie in the file. Empty if it has none.
+    pub(super) fn offsets(&self) -> Range<u64> {
+        self.offset..self.offset.saturating_add(if self.has_data() { self.size } else { 0 })
+    }
+
     pub(super) fn has_data(&self) -> bool {
         self.kind != elf::SHT_NOBITS && self.kind != elf::SHT_NULL
     }
@@ -64,4 +69,25 @@ impl<Row: SectionHeader<Endian = Endianness>> FromRow<Row> for Section {
             entry_size: row.sh_entsize(endian).into(),
         }
     }
+}
+
+/// Writes a section table.
+pub(super) fn table(sections: &[Section], encoding: Encoding) -> Vec<u8> {
+    let mut table: Vec<u8> = Vec::new();
+    for section in sections {
+        let header = object::write::elf::SectionHeader {
+            sh_name: section.name,
+            sh_type: section.kind,
+            sh_flags: section.flags,
+            sh_addr: section.address,
+            sh_offset: section.offset,
+            sh_size: section.size,
+            sh_link: section.link,
+            sh_info: section.info,
+            sh_addralign: section.alignment,
+            sh_entsize: section.entry_size,
+        };
+        encoding.encoder().section_header(&mut table, &header);
+    }
+    table
 }

@@ -3,12 +3,20 @@
 use anyhow::{Result, anyhow};
 use object::Endianness::{self, Little};
 use object::pod::{self, Pod};
+use object::write::elf::Encoder;
 
 /// The class and byte order of a file, which together decide how its tables are laid out.
 #[derive(Clone, Copy)]
 pub struct Encoding {
     pub is_64: bool,
     pub endian: Endianness,
+}
+
+impl Encoding {
+    pub fn encoder(self) -> Encoder<Endianness> {
+        // The machine matters only for encoding relocations.
+        Encoder::new(self.endian, self.is_64, object::elf::EM_NONE)
+    }
 }
 
 /// Converts a row as the file stores it to a form that is the same for both classes.

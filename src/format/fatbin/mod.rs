@@ -6,7 +6,7 @@ mod write;
 
 pub use layout::{ALIGNMENT, Kind};
 pub use read::{Fatbin, FatbinEntry, read, search};
-pub use write::{Codec, Compression, container, cubin_entry, finished_entry, ptx_entry};
+pub use write::{Codec, Compression, container, cubin_entry, finished_entry, ptx_entry, recompressed};
 
 /// The host section for fat binaries that the runtime loads.
 pub const SECTION: &str = ".nv_fatbin";

@@ -31,9 +31,12 @@ pub struct FatbinEntry {
     pub kind: Kind,
     pub sm: Sm,
     pub flags: u64,
+    /// For a cubin, the version of its ELF ABI.
+    code_minor_version: u16,
     /// Often the name of the source file; empty if there is none.
     pub identifier: Bytes,
     pub payload: Stored,
+    image_size: u64,
 }
 
 impl FatbinEntry {
@@ -41,30 +44,32 @@ impl FatbinEntry {
         self.flags & FLAG_DEBUG != 0
     }
 
+    /// Whether every driver that can load this image also reads zstd. Cubins of ABI version 8 came with CUDA 12.8.
+    pub fn is_newer_than_zstd(&self) -> bool {
+        self.kind == Kind::CUBIN && self.code_minor_version >= 8
+    }
+
     /// The image: decompressed, up to [`crate::format::stored::MAX_EXPANDED_SIZE`], and without padding.
     pub fn image(&self) -> Result<Bytes> {
         let padded = self.payload.expand()?;
-        Ok(padded.share(self.unpadded(&padded)))
+        Ok(padded.share(unpadded(self.kind, &padded)))
     }
 
     /// The size of [`FatbinEntry::image`], without decompressing it.
     pub fn image_size(&self) -> u64 {
-        match self.payload.method {
-            Method::Plain => self.unpadded(&self.payload.bytes).len() as u64,
-            _ => self.payload.size.saturating_sub(self.kind.is_ptx().into()),
-        }
+        self.image_size
     }
+}
 
-    fn unpadded<'a>(&self, payload: &'a [u8]) -> &'a [u8] {
-        let end = if self.kind.is_ptx() {
-            payload.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)
-        } else {
-            let is_padding = |&end: &usize| end.next_multiple_of(ALIGNMENT as usize) == payload.len();
-            let end = elf::end_of_tables(payload).filter(|&end| end <= payload.len());
-            end.filter(is_padding).unwrap_or(payload.len())
-        };
-        &payload[..end]
-    }
+fn unpadded(kind: Kind, payload: &[u8]) -> &[u8] {
+    let end = if kind.is_ptx() {
+        payload.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)
+    } else {
+        let is_padding = |&end: &usize| end.next_multiple_of(ALIGNMENT as usize) == payload.len();
+        let end = elf::end_of_tables(payload).filter(|&end| end <= payload.len());
+        end.filter(is_padding).unwrap_or(payload.len())
+    };
+    &payload[..end]
 }
 
 /// Reads containers that lie back to back, or with zero fill between them. Nothing is decompressed.
@@ -111,6 +116,7 @@ fn read_entries(data: &Bytes, entries: &mut Vec<FatbinEntry>) -> Result<Bytes> {
         let entry = read_entry(data, Fields(rest))
             .with_context(|| format!("entry {} at offset {}", entries.len() + 1, bytes.len() - rest.len()))?;
         rest = &rest[entry.bytes.len()..];
+        entry.bytes.leave_behind();
         entries.push(entry);
     }
     Ok(bytes)
@@ -141,11 +147,18 @@ fn read_entry(data: &Bytes, rest: Fields) -> Result<FatbinEntry> {
     };
     let whole = &rest.0[..header_size as usize + padded.len()];
     let (name_offset, name_size) = (header.identifier_offset.get(), header.identifier_size.get());
+    let kind = Kind(header.kind.get());
+    let image_size = match payload.method {
+        Method::Plain => unpadded(kind, padded).len() as u64,
+        _ => payload.size.saturating_sub(kind.is_ptx().into()),
+    };
     Ok(FatbinEntry {
         bytes: data.share(whole),
-        kind: Kind(header.kind.get()),
+        kind,
+        image_size,
         sm: Sm { number: header.sm.get(), variant },
         flags,
+        code_minor_version: header.code_minor_version.get(),
         identifier: data.share(Fields(whole).slice(name_offset.into(), name_size.into(), "identifier")?),
         payload,
     })

@@ -7,17 +7,25 @@ use super::layout::{
     ALIGNMENT, ENTRY_HEADER_SIZE, ENTRY_VERSION, EntryHeader, FLAG_64_BIT, FLAG_COMPAT, FLAG_DEBUG,
     FLAG_FAMILY, FLAG_LINUX, FLAG_LZ4, FLAG_SPECIFIC, FLAG_ZSTD, Header, Kind, OptionsHeader,
 };
+use super::read::FatbinEntry;
 use crate::bytes::{Bytes, Rope};
 use crate::format::cubin::{self, Cubin};
 use crate::format::demangle::demangle;
+use crate::format::fields::Fields;
 use crate::format::linkage::Symbol;
+use crate::format::stored::Method;
 use crate::format::{Format, elf, ptx};
 use crate::target::{Sm, SmVariant};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Codec {
-    Lz4,
-    Zstd { level: i32 },
+    /// In LZ4's high-compression mode.
+    Lz4 {
+        level: i32,
+    },
+    Zstd {
+        level: i32,
+    },
 }
 
 /// Which cubins to compress, and how.
@@ -35,17 +43,22 @@ impl Compression {
 
     /// The default of `fatbinary` in this major version of CUDA.
     pub const fn toolkit_default(cuda_major: u32) -> Compression {
-        let codec = if cuda_major >= 13 { Codec::Zstd { level: 5 } } else { Codec::Lz4 };
+        let codec = if cuda_major >= 13 { Codec::Zstd { level: 5 } } else { Codec::Lz4 { level: 2 } };
         Compression { codec, above_size: 10_000_000, is_debug: false }
     }
 }
 
 impl Codec {
+    /// LZ4 has a limit of about 2 GB.
+    fn takes(self, size: usize) -> bool {
+        matches!(self, Codec::Zstd { .. }) || lz4::block::compress_bound(size).is_ok()
+    }
+
     /// The compressed bytes, and the entry flag for this codec.
     fn compress(self, data: &[u8]) -> Result<(Vec<u8>, u64)> {
         Ok(match self {
-            Codec::Lz4 => {
-                let mode = lz4::block::CompressionMode::HIGHCOMPRESSION(2);
+            Codec::Lz4 { level } => {
+                let mode = lz4::block::CompressionMode::HIGHCOMPRESSION(level);
                 (lz4::block::compress(data, Some(mode), false)?, FLAG_LZ4)
             }
             Codec::Zstd { level } => (zstd::bulk::compress(data, level)?, FLAG_ZSTD),
@@ -125,7 +138,7 @@ fn entry(description: Description, image: &Bytes, compression: Compression) -> R
         options.resize(options.len().next_multiple_of(ALIGNMENT as usize), 0);
     }
 
-    let is_compressible = compression.codec != Codec::Lz4 || lz4::block::compress_bound(image.len()).is_ok();
+    let is_compressible = compression.codec.takes(image.len());
     let (payload, compressed_size, plain_size) =
         if (compression.is_debug || image.len() > compression.above_size) && is_compressible {
             let (compressed, flag) =
@@ -155,6 +168,44 @@ fn entry(description: Description, image: &Bytes, compression: Compression) -> R
     entry.push(payload);
     entry.align(ALIGNMENT);
     Ok(entry)
+}
+
+/// The entry with its cubin or PTX compressed by `codec`, if that makes it smaller. Only the fields that say how
+/// the image is stored change.
+pub fn recompressed(old: &FatbinEntry, codec: Codec) -> Result<Option<Rope>> {
+    if !matches!(old.kind, Kind::CUBIN | Kind::PTX) || old.payload.method == Method::Opaque {
+        return Ok(None);
+    }
+    let image = match old.payload.method {
+        // Without the padding, but with the NUL that ends PTX.
+        Method::Plain => {
+            let padded = &old.payload.bytes;
+            let size = old.image_size() as usize + usize::from(old.kind.is_ptx());
+            padded.share(&padded[..size.min(padded.len())])
+        }
+        _ => old.payload.expand()?,
+    };
+    if !codec.takes(image.len()) {
+        return Ok(None);
+    }
+    let (compressed, flag) = codec.compress(&image).context("cannot compress the image")?;
+    let header: &EntryHeader = Fields(&old.bytes).record(0, "header")?;
+    let padded_size = (compressed.len() as u64).next_multiple_of(ALIGNMENT);
+    let size = u32::try_from(compressed.len()).ok().filter(|_| padded_size < header.payload_size.get());
+    let Some(size) = size else { return Ok(None) };
+    let new_header = EntryHeader {
+        payload_size: padded_size.into(),
+        compressed_size: size.into(),
+        flags: (old.flags & !(FLAG_LZ4 | FLAG_ZSTD) | flag).into(),
+        decompressed_size: (image.len() as u64).into(),
+        ..*header
+    };
+    let options = &old.bytes[ENTRY_HEADER_SIZE as usize..header.header_size.get() as usize];
+    let mut entry = Rope::from([new_header.as_bytes(), options].concat());
+    entry.push(compressed);
+    entry.push(vec![0; (padded_size - u64::from(size)) as usize]);
+    old.bytes.release();
+    Ok(Some(entry))
 }
 
 pub fn container(entries: Vec<Rope>) -> Rope {

@@ -1,0 +1,252 @@
+//! Prunes a program or a shared library. What a kept GPU can run does not change.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, ensure};
+use indicatif::BinaryBytes;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::containers::{self, Rewritten};
+use super::needs::{is_for_gpu, needed_by};
+use super::placement::{Container, Freedom, Placement};
+use super::{Request, Summary};
+use crate::bytes::Rope;
+use crate::format::Format;
+use crate::format::elf::linked::{Linked, Piece, Repacked};
+use crate::format::hooks::Hook;
+use crate::input::image::{DeviceImage, ImageFormat};
+use crate::input::walk::Holder;
+use crate::inspect::gpu::{Choice, Gpu, Readiness};
+use crate::inspect::inventory::Member;
+use crate::origin::name_some;
+use crate::target::{Family, Sm, SmVariant};
+
+/// The images of each container that has any. A bundle has one choice for each runtime.
+type Choices<'a> = FxHashMap<*const Holder, Vec<&'a Choice<'a>>>;
+
+/// `None` if the file would stay the same.
+pub fn prune(member: &Member, request: &Request, summary: &mut Summary) -> Result<Option<Rope>> {
+    let origin = &member.part.origin;
+    let all = Choice::all_in(member);
+    refuse_if_unserved(&all, request)?;
+    if member
+        .images
+        .iter()
+        .any(|image| image.packaged().is_some() && !image.is_relocatable && is_for_gpu(image))
+    {
+        summary.warnings.push(super::keeping_openmp(origin));
+    }
+    if member.images.iter().all(|image| image.packaged().is_some()) {
+        return Ok(None);
+    }
+    let mut choices = Choices::default();
+    all.iter().for_each(|choice| choices.entry(&*choice.first().holder).or_default().push(choice));
+
+    let place = || origin.to_string();
+    let linked = Linked::parse(&member.part.data).with_context(place)?;
+    let mut placement = Placement::of(&linked, &member.holders).with_context(place)?;
+    for container in placement.containers.iter_mut().filter(|container| container.pointers.is_empty()) {
+        // Nothing explains why it is there, so the program may reach it in a way that no search finds.
+        if !choices_in(container, &choices).all(is_placeholder) {
+            container.freedom = container.freedom.max(Freedom::KeepsAddress);
+        }
+    }
+    let linked_for = gpus_with_machine_code(&linked, &placement, &choices, request).with_context(place)?;
+    let (images, dropped) = choose(&placement, &choices, &linked_for, request, summary);
+    let rewritten = containers::rewrite(&images, &dropped, request, summary)?;
+    lay_out(linked, &placement, &rewritten, summary).with_context(place)
+}
+
+fn choices_in<'a>(container: &Container, choices: &'a Choices<'a>) -> impl Iterator<Item = &'a Choice<'a>> {
+    choices.get(&(&raw const **container.holder)).into_iter().flatten().copied()
+}
+
+/// Whether this is the container that nvcc's device link makes when it has nothing to link.
+fn is_placeholder(choice: &Choice) -> bool {
+    // Those are tiny, and looking inside takes decompressing.
+    choice.images.iter().all(|image| image.size < 16 << 10) && {
+        let holds_nothing = choice.holds_nothing();
+        choice.first().holder.bytes.release();
+        holds_nothing
+    }
+}
+
+fn refuse_if_unserved(choices: &[Choice], request: &Request) -> Result<()> {
+    let with_code = || {
+        choices
+            .iter()
+            .filter(|choice| choice.images.iter().any(|image| is_for_gpu(image)) && !is_placeholder(choice))
+    };
+    let Some(first) = with_code().next().filter(|_| !request.allow_empty) else { return Ok(()) };
+    let is_unserved = |gpu: &&Gpu| with_code().all(|choice| needed_by(gpu, choice, false).is_empty());
+    let unserved: Vec<&Gpu> = request.gpus.iter().filter(is_unserved).collect();
+    ensure!(
+        unserved.is_empty(),
+        "{} has no code for {}, only for {}; --allow-empty drops that code all the same",
+        first.first().origin(),
+        name_some(unserved),
+        targets_of(with_code())
+    );
+    Ok(())
+}
+
+fn targets_of<'a>(choices: impl Iterator<Item = &'a Choice<'a>>) -> String {
+    let mut seen: BTreeSet<String> = BTreeSet::new();
+    name_some(choices.flat_map(Choice::targets).filter(|name| seen.insert(name.clone())))
+}
+
+/// The kept GPUs that need no leftover relocatable code. For any other, the driver may link that code itself.
+///
+/// Only the running program knows which leftovers belong to which device link, so every link must have the GPU.
+fn gpus_with_machine_code<'a>(
+    linked: &Linked,
+    placement: &Placement,
+    choices: &Choices,
+    request: &Request<'a>,
+) -> Result<Vec<&'a Gpu>> {
+    let symbols = linked.elf.dynamic_symbol_table()?;
+    let mut undefined = symbols.iter().filter(|symbol| !symbol.is_defined());
+    let has_link_elsewhere =
+        undefined.any(|symbol| symbols.name(&symbol).is_ok_and(|name| Hook::of(name) == Some(Hook::Cuda)));
+    if has_link_elsewhere || placement.device_links.is_empty() {
+        return Ok(Vec::new());
+    }
+    let has_machine_code = |link: &Option<u64>, gpu: &Gpu| {
+        let index =
+            placement.containers.binary_search_by_key(link, |container| Some(container.addresses.start));
+        index.is_ok_and(|index| {
+            let mut images =
+                choices_in(&placement.containers[index], choices).flat_map(|choice| &choice.images);
+            images.any(|image| gpu.fit(image).is_some_and(|(readiness, _)| readiness == Readiness::Native))
+        })
+    };
+    Ok(request
+        .gpus
+        .iter()
+        .filter(|gpu| placement.device_links.iter().all(|link| has_machine_code(link, gpu)))
+        .collect())
+}
+
+/// The images of the containers that may change, and the numbers of those to drop.
+fn choose<'a>(
+    placement: &Placement,
+    choices: &'a Choices<'a>,
+    linked_for: &[&Gpu],
+    request: &Request,
+    summary: &mut Summary,
+) -> (Vec<&'a DeviceImage>, FxHashSet<usize>) {
+    let mut images: Vec<&DeviceImage> = Vec::new();
+    let mut dropped: FxHashSet<usize> = FxHashSet::default();
+    let (mut emptied, mut frozen, mut unknown): (Vec<&Choice>, Vec<&Choice>, Vec<&Choice>) =
+        Default::default();
+    for container in &placement.containers {
+        let start = images.len();
+        for choice in choices_in(container, choices) {
+            let unneeded = unneeded_in(choice, linked_for, request);
+            if container.freedom == Freedom::KeepsBytes {
+                frozen.extend((!unneeded.is_empty()).then_some(choice));
+            // An entry of an unknown kind may be an index of the others.
+            } else if choice.images.iter().any(|image| matches!(image.format, ImageFormat::Numbered(_))) {
+                unknown.extend((!unneeded.is_empty()).then_some(choice));
+            } else {
+                if unneeded.len() == choice.images.len()
+                    && !choice.first().is_relocatable
+                    && !is_placeholder(choice)
+                {
+                    emptied.push(choice);
+                }
+                images.extend(&choice.images);
+                dropped.extend(unneeded.iter().map(|image| image.number));
+            }
+        }
+        images[start..].sort_by_key(|image| image.slot);
+    }
+
+    let mut warn = |choices: &[&Choice], action: &str, reason: String| {
+        let (origin, count) = (&summary.origin, choices.len());
+        let plural = if count == 1 { "" } else { "s" };
+        summary
+            .warnings
+            .extend((count > 0).then(|| format!("{origin}: {action} {count} container{plural} {reason}")));
+    };
+    let only = targets_of(emptied.iter().copied());
+    warn(&emptied, "emptied", format!("with no code for {}, only for {only}", name_some(request.gpus)));
+    warn(&frozen, "kept", "whole, since host code or data may refer to the inside or the size".to_owned());
+    warn(&unknown, "kept", "whole, since an entry is of an unknown kind".to_owned());
+    (images, dropped)
+}
+
+fn unneeded_in<'a>(choice: &Choice<'a>, linked_for: &[&Gpu], request: &Request) -> Vec<&'a DeviceImage> {
+    let is_leftover = choice.first().is_relocatable;
+    let mut needed: Vec<&DeviceImage> = Vec::new();
+    let mut keeps_lto_ir = !is_leftover;
+    for gpu in request.gpus {
+        if is_leftover && linked_for.contains(&gpu) {
+            let portable = needed_by(gpu, choice, true).into_iter().filter(|image| image.is(Format::Ptx));
+            needed.extend(portable.filter(|_| request.keep_ptx));
+        } else {
+            // Which form the driver's own link takes is not documented.
+            needed.extend(needed_by(gpu, choice, request.keep_ptx || is_leftover));
+            needed.extend(doubtful_fit(gpu, choice));
+            keeps_lto_ir |= gpu.0.family() == Some(Family::Nvidia);
+        }
+    }
+    let can_go = |image: &DeviceImage| {
+        if image.format == ImageFormat::LtoIr { !keeps_lto_ir } else { is_for_gpu(image) }
+    };
+    let needed: FxHashSet<usize> = needed.iter().map(|image| image.number).collect();
+    choice.images.iter().copied().filter(|image| can_go(image) && !needed.contains(&image.number)).collect()
+}
+
+/// The closest earlier cubin of the GPU's generation, if none is known to fit. NVIDIA does not promise that a
+/// Tegra part runs it, but a driver may.
+fn doubtful_fit<'a>(gpu: &Gpu, choice: &Choice<'a>) -> Option<&'a DeviceImage> {
+    let wanted = Sm::parse(&gpu.0.arch).filter(|_| choice.readiness_for(gpu) != Some(Readiness::Native))?;
+    let cubins = choice.images.iter().filter(|image| image.is(Format::Cubin));
+    let with_sm = cubins.filter_map(|&image| Some((Sm::parse(&image.target.arch)?, image)));
+    let earlier = with_sm.filter(|(sm, _)| {
+        sm.variant != SmVariant::Specific && sm.number / 10 == wanted.number / 10 && sm.number < wanted.number
+    });
+    earlier.max_by_key(|(sm, _)| sm.number).map(|(_, image)| image)
+}
+
+/// Packs the containers of each section that changed towards its start, and points the wrappers at them.
+fn lay_out(
+    mut linked: Linked,
+    placement: &Placement,
+    rewritten: &Rewritten,
+    summary: &mut Summary,
+) -> Result<Option<Rope>> {
+    let mut repacked: Vec<Repacked> = Vec::new();
+    for containers in placement.containers.chunk_by(|a, b| a.section == b.section) {
+        if containers.iter().all(|container| rewritten.get(container.holder).is_none()) {
+            continue;
+        }
+        let section = containers[0].section;
+        let mut end = linked.elf.sections[section].address;
+        let mut pieces: Vec<Piece> = Vec::new();
+        for Container { holder, addresses, freedom, pointers, .. } in containers {
+            let to = match freedom {
+                Freedom::Moves => end.next_multiple_of(containers::alignment(holder, addresses.start)),
+                _ => addresses.start,
+            };
+            pointers.iter().for_each(|pointer| linked.redirect(pointer, to));
+            let contents = rewritten.contents(holder);
+            end = to + contents.len();
+            pieces.push(Piece { from: addresses.clone(), to, contents });
+        }
+        repacked.push(Repacked { section, pieces });
+    }
+    if repacked.is_empty() {
+        return Ok(None);
+    }
+    let (contents, stranded) = linked.shrink(&repacked, placement.may_move_notes)?;
+    if stranded > 0 {
+        summary.warnings.push(format!(
+            "{}: {} stay in the file as zeros, since there is no room for more program headers",
+            summary.origin,
+            BinaryBytes(stranded)
+        ));
+    }
+    Ok(Some(contents))
+}

@@ -1,0 +1,60 @@
+//! Which images of a container a GPU needs.
+
+use rustc_hash::FxHashSet;
+
+use crate::format::{Format, symbols};
+use crate::input::image::{DeviceImage, ImageFormat};
+use crate::inspect::gpu::{Choice, Gpu, Readiness};
+use crate::target::Family;
+
+/// CPU code, and images of unknown kinds, are never dropped.
+pub fn is_for_gpu(image: &DeviceImage) -> bool {
+    let is_amd_spirv = image.is(Format::Spirv) && image.target.triple.ends_with("-amd-amdhsa");
+    Readiness::of(image).is_some()
+        && (is_amd_spirv || matches!(image.target.family(), Some(Family::Nvidia | Family::Amd)))
+}
+
+/// What `gpu` needs with any setting of the features that its name leaves open.
+pub fn needed_by<'a>(gpu: &Gpu, choice: &Choice<'a>, keep_ptx: bool) -> Vec<&'a DeviceImage> {
+    let settings = gpu.settings(choice.images.iter().copied());
+    settings.iter().flat_map(|setting| closest_fits(setting, choice, keep_ptx)).collect()
+}
+
+/// The closest fit in each format, with portable code only if no machine code
+/// fits.
+fn closest_fits<'a>(gpu: &Gpu, choice: &Choice<'a>, keep_ptx: bool) -> Vec<&'a DeviceImage> {
+    let has_machine_code = choice.readiness_for(gpu) == Some(Readiness::Native);
+    let fits = choice.images.iter().filter_map(|&image| {
+        let (readiness, distance) = gpu.fit(image)?;
+        // Cubins cannot replace LTO IR or tile kernels.
+        let has_stand_in = !matches!(image.format, ImageFormat::LtoIr | ImageFormat::TileIr);
+        let is_spare = readiness == Readiness::Jit && has_machine_code && has_stand_in && !keep_ptx;
+        (!is_spare).then_some((distance, image))
+    });
+    let fits: Vec<(u32, &DeviceImage)> = fits.collect();
+    let has_closer_fit = |&(distance, image): &(u32, &DeviceImage)| {
+        // A link assembles packaged PTX only if the object has nothing closer.
+        let is_rival = |other: &DeviceImage| {
+            other.format == image.format || (image.is(Format::Ptx) && image.packaged().is_some())
+        };
+        let closer = fits.iter().filter(|(near, other)| *near < distance && is_rival(other));
+        let closer: Vec<&DeviceImage> = closer.map(|&(_, other)| other).collect();
+        !closer.is_empty() && (image.packaged().is_none() || is_covered_by(image, &closer))
+    };
+    fits.iter().filter(|fit| !has_closer_fit(fit)).map(|&(_, image)| image).collect()
+}
+
+/// Whether `others` define every symbol that `image` defines. `ld -r` concatenates the packages of several
+/// source files, so an image that fits less closely may hold different code.
+fn is_covered_by(image: &DeviceImage, others: &[&DeviceImage]) -> bool {
+    let definitions = |image: &DeviceImage| -> Option<FxHashSet<Vec<u8>>> {
+        let data = image.read(&mut None).ok()?;
+        let defined = symbols::read(&data).ok()?.into_iter().filter(symbols::Symbol::is_definition);
+        // A HIP file is compiled once for each GPU, and each compilation may get a different ID symbol.
+        let named = defined.filter(|symbol| !symbol.name.starts_with(b"__hip_cuid_"));
+        Some(named.map(|symbol| symbol.name.to_vec()).collect())
+    };
+    let covered: FxHashSet<Vec<u8>> =
+        others.iter().filter_map(|other| definitions(other)).flatten().collect();
+    definitions(image).is_some_and(|defined| defined.is_subset(&covered))
+}
