@@ -72,13 +72,10 @@ pub fn device_linked_fatbins(data: &[u8]) -> Result<Vec<u64>> {
     // Most programs have no such record, and then their dynamic relocations need not be read.
     let (Some(first), Some(last)) = (wrappers.first(), wrappers.last()) else { return Ok(Vec::new()) };
     let pointers = elf.pointers_in(first.pointer..last.pointer.saturating_add(1))?;
-    // A pruned file can have several sections of this name.
-    let sections: Vec<_> =
-        elf.sections.iter().filter(|section| elf.is_named(section, fatbin::SECTION)).collect();
     let file_offset = |wrapper: &Wrapper| {
-        let address = pointers.value(wrapper.pointer, wrapper.stored)?;
-        let section = sections.iter().find(|section| section.addresses().contains(&address))?;
-        Some((address - section.address).wrapping_add(section.offset))
+        let (fatbins, address) =
+            (elf.section_named(fatbin::SECTION)?, pointers.value(wrapper.pointer, wrapper.stored)?);
+        Some(address.wrapping_sub(fatbins.address).wrapping_add(fatbins.offset))
     };
     Ok(wrappers.iter().filter_map(file_offset).collect())
 }

@@ -11,4 +11,5 @@ mod limits;
 mod manual;
 mod prediction;
 mod programs;
+mod prune;
 mod split;

@@ -21,7 +21,7 @@ pub struct Section {
     pub size: u64,
     pub(super) link: u32,
     pub info: u32,
-    pub(super) alignment: u64,
+    pub alignment: u64,
     pub(super) entry_size: u64,
 }
 

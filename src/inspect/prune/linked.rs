@@ -11,9 +11,10 @@ use super::needs::{is_for_gpu, needed_by};
 use super::placement::{Container, Freedom, Placement};
 use super::{Request, Summary};
 use crate::bytes::Rope;
-use crate::format::Format;
+use crate::format::elf::Section;
 use crate::format::elf::linked::{Linked, Piece, Repacked};
 use crate::format::hooks::Hook;
+use crate::format::{Format, bundle};
 use crate::input::image::{DeviceImage, ImageFormat};
 use crate::input::walk::Holder;
 use crate::inspect::gpu::{Choice, Gpu, Readiness};
@@ -210,7 +211,7 @@ fn doubtful_fit<'a>(gpu: &Gpu, choice: &Choice<'a>) -> Option<&'a DeviceImage> {
     earlier.max_by_key(|(sm, _)| sm.number).map(|(_, image)| image)
 }
 
-/// Packs the containers of each section that changed towards its start, and points the wrappers at them.
+/// Packs the containers of each section that changed, and points the wrappers at them.
 fn lay_out(
     mut linked: Linked,
     placement: &Placement,
@@ -218,35 +219,59 @@ fn lay_out(
     summary: &mut Summary,
 ) -> Result<Option<Rope>> {
     let mut repacked: Vec<Repacked> = Vec::new();
+    let mut between: u64 = 0;
     for containers in placement.containers.chunk_by(|a, b| a.section == b.section) {
         if containers.iter().all(|container| rewritten.get(container.holder).is_none()) {
             continue;
         }
         let section = containers[0].section;
-        let mut end = linked.elf.sections[section].address;
-        let mut pieces: Vec<Piece> = Vec::new();
-        for Container { holder, addresses, freedom, pointers, .. } in containers {
-            let to = match freedom {
-                Freedom::Moves => end.next_multiple_of(containers::alignment(holder, addresses.start)),
-                _ => addresses.start,
-            };
-            pointers.iter().for_each(|pointer| linked.redirect(pointer, to));
-            let contents = rewritten.contents(holder);
-            end = to + contents.len();
-            pieces.push(Piece { from: addresses.clone(), to, contents });
+        let pieces = pack(containers, &linked.elf.sections[section], rewritten);
+        for (container, piece) in containers.iter().zip(&pieces) {
+            container.pointers.iter().for_each(|pointer| linked.redirect(pointer, piece.to));
         }
+        let gaps = pieces.windows(2).map(|pair| pair[1].to - pair[0].end());
+        between += gaps.filter(|&size| size > bundle::ALIGNMENT).sum::<u64>();
         repacked.push(Repacked { section, pieces });
     }
     if repacked.is_empty() {
         return Ok(None);
     }
     let (contents, stranded) = linked.shrink(&repacked, placement.may_move_notes)?;
-    if stranded > 0 {
+    let reasons = [
+        (between, "between containers that must keep their addresses"),
+        (stranded, "since there is no room for more program headers"),
+    ];
+    for (size, reason) in reasons.into_iter().filter(|(size, _)| *size > 0) {
         summary.warnings.push(format!(
-            "{}: {} stay in the file as zeros, since there is no room for more program headers",
+            "{}: {} stay in the file as zeros, {reason}",
             summary.origin,
-            BinaryBytes(stranded)
+            BinaryBytes(size)
         ));
     }
     Ok(Some(contents))
+}
+
+/// The containers close up on both sides of the first that keeps its address, or else towards the section's start.
+/// None grows, so they never reach the next that keeps its address.
+fn pack(containers: &[Container], section: &Section, rewritten: &Rewritten) -> Vec<Piece> {
+    let piece = |Container { holder, addresses, .. }: &Container| Piece {
+        from: addresses.clone(),
+        to: addresses.start,
+        contents: rewritten.contents(holder),
+    };
+    let mut pieces: Vec<Piece> = containers.iter().map(piece).collect();
+    let alignment = |index: usize| {
+        let Container { holder, addresses, .. } = &containers[index];
+        let of_section = 1 << (addresses.start | section.alignment.max(1)).trailing_zeros();
+        containers::alignment(holder, addresses.start).max(if index == 0 { of_section } else { 1 })
+    };
+    let anchor = containers.iter().position(|container| container.freedom != Freedom::Moves).unwrap_or(0);
+    for index in (0..anchor).rev() {
+        let highest = pieces[index + 1].to - pieces[index].contents.len();
+        pieces[index].to = highest - highest % alignment(index);
+    }
+    for index in (anchor + 1..pieces.len()).filter(|&index| containers[index].freedom == Freedom::Moves) {
+        pieces[index].to = pieces[index - 1].end().next_multiple_of(alignment(index));
+    }
+    pieces
 }

@@ -28,7 +28,7 @@ const PROGRAM_HEADER_SIZE: u64 = size_of::<ProgramHeader64<LE>>() as u64;
 const SECTION_HEADER_SIZE: u64 = size_of::<elf::SectionHeader64<LE>>() as u64;
 /// No processor has addresses beyond this, so sums of checked addresses and sizes cannot overflow.
 const ADDRESS_LIMIT: u64 = 1 << 60;
-/// Well below the counts that no longer fit in the file header.
+/// Far more than any linker writes, and below the counts that no longer fit in the file header.
 const MAX_HEADERS: usize = 4096;
 
 #[derive(Clone, Copy)]

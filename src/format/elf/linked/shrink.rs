@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use object::elf::{self, Sym64, SymbolSection};
+use object::elf::{self, Sym64};
 use object::{LittleEndian as LE, pod};
 
 use super::headroom::{self, BLOCK_ALIGNMENT, Block, Headroom};
@@ -14,8 +14,6 @@ use crate::format::elf::section::{self, Section};
 use crate::format::elf::table;
 
 const PAGE_SIZE: u64 = 4096;
-/// Each cut costs a mapping, and a program header that has to fit near the start of the file.
-const MAX_CUTS: usize = 32;
 
 /// A part of a section: the addresses that it had, and its new address and contents.
 pub struct Piece {
@@ -25,23 +23,24 @@ pub struct Piece {
 }
 
 impl Piece {
-    fn end(&self) -> u64 {
+    pub fn end(&self) -> u64 {
         self.to + self.contents.len()
     }
 }
 
-/// The new contents of a section. The pieces are in order, and none grows or moves up.
+/// The new contents of a section. The pieces keep their order, and lie within the section's old addresses.
 pub struct Repacked {
     pub section: usize,
     pub pieces: Vec<Piece>,
 }
 
-/// A range that no longer holds anything, between two pieces or behind the last.
+/// A range in front of a section's pieces, or behind them, that no longer holds anything.
+///
+/// Zeros between pieces stay. Cutting those would take a second section of the same name, and tools such as
+/// `cuobjdump` read only the first.
 #[derive(Clone)]
 struct Gap {
     section: usize,
-    /// The offset at which the piece in front of it ends. Evicted sections may lie between that and `offsets`.
-    piece_end: u64,
     offsets: Range<u64>,
     /// The offset at which the load segment goes on. `None` if it ends here.
     resume: Option<u64>,
@@ -61,23 +60,24 @@ impl Linked<'_> {
         let mut gaps: Vec<Gap> = Vec::new();
         for Repacked { section, pieces } in repacked {
             gaps.extend(self.fill(*section, pieces)?);
-            sections[*section].size = pieces.last().map_or(0, |last| last.end() - sections[*section].address);
+            if let (Some(first), Some(last), header) =
+                (pieces.first(), pieces.last(), &mut sections[*section])
+            {
+                header.offset += first.to - header.address;
+                (header.address, header.size) = (first.to, last.end() - first.to);
+            }
         }
         gaps.retain(|gap| !self.cut_from(gap).is_empty());
         gaps.sort_by_key(|gap| Reverse(gap.offsets.end - gap.offsets.start));
-        gaps.truncate(MAX_CUTS);
         let plan = (1..=gaps.len()).rev().find_map(|count| self.plan(&gaps[..count], may_move_notes));
         let Plan { gaps: cut_gaps, blocks } = plan.unwrap_or_default();
         let stranded = gaps[cut_gaps.len()..].iter().map(|gap| gap.offsets.end - gap.offsets.start).sum();
 
-        let origins = split_sections(&mut sections, &cut_gaps);
-        self.update_symbols(repacked, &sections, &origins, &blocks)?;
+        self.update_symbols(repacked, &blocks)?;
         self.move_blocks(&blocks, &mut sections)?;
         let cuts: Vec<Range<u64>> = cut_gaps.iter().map(|gap| self.cut_from(gap)).collect();
-        let segment_count = self.segments.len();
         cut_gaps.iter().try_for_each(|gap| self.split_segment(gap))?;
-        let has_grown = self.segments.len() > segment_count;
-        Ok((self.write(sections, &cuts, has_grown), stranded))
+        Ok((self.write(sections, &cuts), stranded))
     }
 
     /// Writes the pieces of a section, with zeros between them, and returns the gaps that could be cut.
@@ -99,22 +99,15 @@ impl Linked<'_> {
         self.edited.zero(offsets.clone());
         pieces.iter().for_each(|piece| self.edited.write(offset_of(piece.to), piece.contents.clone()));
 
-        let gap = |offsets: Range<u64>, resume: Option<u64>| Gap {
-            section: index,
-            piece_end: offsets.start,
-            offsets,
-            resume,
-        };
-        let between = |pair: &[Piece]| {
-            let next = offset_of(pair[1].to);
-            gap(offset_of(pair[0].end())..next, Some(next))
-        };
-        let mut gaps: Vec<Gap> = pieces.windows(2).map(between).collect();
+        let (Some(first), Some(last)) = (pieces.first(), pieces.last()) else { return Ok(Vec::new()) };
         let later = self.elf.sections.iter().filter(|other| other.has_data() && segment.maps(other));
         let next = later.map(|other| other.offset).filter(|&offset| offset >= offsets.end).min();
         let is_last = offsets.end - segment.offset == segment.memory_size;
-        let tail = pieces.last().map(|last| offset_of(last.end())..offsets.end);
-        gaps.extend(tail.map(|tail| gap(tail, (!is_last).then(|| next.unwrap_or(offsets.end)))));
+        let gap = |offsets: Range<u64>, resume: Option<u64>| Gap { section: index, offsets, resume };
+        let mut gaps = vec![
+            gap(offsets.start..offset_of(first.to), Some(offset_of(first.to))),
+            gap(offset_of(last.end())..offsets.end, (!is_last).then(|| next.unwrap_or(offsets.end))),
+        ];
         gaps.retain(|gap| !self.described_parts().any(|part| overlap(&part.offsets(), &gap.offsets)));
         Ok(gaps)
     }
@@ -155,14 +148,7 @@ impl Linked<'_> {
         Some(plan)
     }
 
-    /// `origins` has, for each of the new `sections`, the index of the section that it was part of.
-    fn update_symbols(
-        &mut self,
-        repacked: &[Repacked],
-        sections: &[Section],
-        origins: &[usize],
-        blocks: &[Block],
-    ) -> Result<()> {
+    fn update_symbols(&mut self, repacked: &[Repacked], blocks: &[Block]) -> Result<()> {
         let is_table = |section: &&Section| matches!(section.kind, elf::SHT_SYMTAB | elf::SHT_DYNSYM);
         for list in self.elf.sections.iter().filter(is_table) {
             let rows: &[Sym64<LE>] = table::rows(self.elf.contents(list)?)?;
@@ -170,19 +156,18 @@ impl Linked<'_> {
                 let index = usize::from(row.st_shndx.get(LE).0);
                 let Some(old) = self.elf.sections.get(index).filter(|old| old.has_data()) else { continue };
                 let (mut new, value) = (*row, row.st_value.get(LE));
+                // Linkers give symbols such as `__ehdr_start` a section that they do not lie in. Dynamic
+                // relocations may count from a section's symbol, to a container that keeps its address.
+                let is_base = list.kind == elf::SHT_DYNSYM && row.st_type() == elf::STT_SECTION;
+                if is_base || !(old.address..=old.addresses().end).contains(&value) {
+                    continue;
+                }
                 if let Some(Repacked { pieces, .. }) = repacked.iter().find(|other| other.section == index) {
                     let Some(addresses) = follow(pieces, value, row.st_size.get(LE)) else { continue };
-                    let is_home =
-                        |&part: &usize| origins[part] == index && sections[part].address <= addresses.start;
-                    let home = (self.elf.sections.len()..sections.len()).rfind(is_home).unwrap_or(index);
-                    new.st_shndx.set(LE, SymbolSection(home as u16));
                     new.st_value.set(LE, addresses.start);
-                    new.st_size.set(
-                        LE,
-                        addresses.end.min(sections[home].addresses().end).saturating_sub(addresses.start),
-                    );
+                    new.st_size.set(LE, addresses.end - addresses.start);
                 } else if let Some((_, address)) = headroom::destination(blocks, old.offset) {
-                    new.st_value.set(LE, value.wrapping_add(address).wrapping_sub(old.address));
+                    new.st_value.set(LE, address + (value - old.address));
                 }
                 if pod::bytes_of(&new) != pod::bytes_of(row) {
                     self.edited.write(offset, pod::bytes_of(&new).to_vec());
@@ -208,14 +193,18 @@ impl Linked<'_> {
             rest.move_to(offset, whole.address + skipped);
             self.segments.insert(index + 1, rest);
         }
+        if size == 0 {
+            self.segments.remove(index);
+        }
         Ok(())
     }
 
-    /// Makes the cuts, and writes the headers. The section table goes to the end, where it can grow.
-    fn write(mut self, mut sections: Vec<Section>, cuts: &[Range<u64>], has_more_segments: bool) -> Rope {
+    /// Makes the cuts, and writes the headers. The section table goes to the end.
+    fn write(mut self, mut sections: Vec<Section>, cuts: &[Range<u64>]) -> Rope {
         let shift = |offset: u64| {
             offset - cuts.iter().map(|cut| offset.clamp(cut.start, cut.end) - cut.start).sum::<u64>()
         };
+        let has_more_segments = self.segments.len() > self.header.e_phnum.get(LE).into();
         let table_offset = if has_more_segments { FILE_HEADER_SIZE } else { self.header.e_phoff.get(LE) };
         let table_size = self.segments.len() as u64 * PROGRAM_HEADER_SIZE;
         let base = self.first_segment().map_or(0, |first| first.address);
@@ -225,8 +214,10 @@ impl Linked<'_> {
             .fold(table_offset + table_size, |end, range| end.max(range.end));
 
         for segment in &mut self.segments {
-            if segment.kind == elf::PT_PHDR && has_more_segments {
-                segment.move_to(table_offset, base + table_offset);
+            if segment.kind == elf::PT_PHDR {
+                if has_more_segments {
+                    segment.move_to(table_offset, base + table_offset);
+                }
                 (segment.file_size, segment.memory_size) = (table_size, table_size);
             }
             segment.offset = shift(segment.offset);
@@ -236,7 +227,6 @@ impl Linked<'_> {
         self.header.e_phoff.set(LE, shift(table_offset));
         self.header.e_phnum.set(LE, self.segments.len() as u16);
         self.header.e_shoff.set(LE, section_table_offset);
-        self.header.e_shnum.set(LE, sections.len() as u16);
         let rows: Vec<_> = self.segments.iter().map(Segment::row).collect();
         self.edited.write(table_offset, pod::bytes_of_slice(&rows).to_vec());
         self.edited.write(0, pod::bytes_of(&self.header).to_vec());
@@ -251,31 +241,6 @@ impl Linked<'_> {
         file.push(section::table(&sections, self.elf.headers.encoding));
         file
     }
-}
-
-/// A section cannot have a hole, so what follows a cut within it becomes a new section of the same name. Returns
-/// the index of the section that each one was part of.
-fn split_sections(sections: &mut Vec<Section>, gaps: &[Gap]) -> Vec<usize> {
-    let mut origins: Vec<usize> = (0..sections.len()).collect();
-    for gap in gaps {
-        let index = origins.iter().rposition(|&origin| origin == gap.section).unwrap_or(gap.section);
-        let whole = sections[index];
-        if gap.offsets.end < whole.offsets().end {
-            let skipped = gap.offsets.end - whole.offset;
-            let address = whole.address + skipped;
-            sections[index].size = gap.piece_end - whole.offset;
-            let alignment = whole.alignment.min(1 << (address | PAGE_SIZE).trailing_zeros());
-            sections.push(Section {
-                offset: gap.offsets.end,
-                address,
-                size: whole.size - skipped,
-                alignment,
-                ..whole
-            });
-            origins.push(gap.section);
-        }
-    }
-    origins
 }
 
 /// The new addresses of a symbol. One that lay behind a piece stays at its end.
