@@ -241,11 +241,6 @@ impl DeviceImage {
             && elf::is_linked(&self.holder.part.data)
     }
 
-    /// Whether it is a file of its own that only a device link can use, such as an `.ltoir` file.
-    pub fn is_loose_link_input(&self) -> bool {
-        self.is_relocatable && matches!(self.holder.contents, Contents::Bare(_)) && !self.holder.is_hidden
-    }
-
     pub fn form(&self) -> Form {
         match self.format {
             ImageFormat::LtoIr | ImageFormat::TileIr | ImageFormat::Known(Format::Ptx | Format::Spirv) => {

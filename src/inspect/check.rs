@@ -124,7 +124,9 @@ impl<'a> Checker<'a> {
         let is_loaded = |file: &&File| {
             let mut images = file.members.iter().flat_map(|member| &member.images);
             file.is_named
-                || !images.any(|image| image.format == ImageFormat::LtoIr && image.is_loose_link_input())
+                || !images.any(|image| {
+                    image.format == ImageFormat::LtoIr && matches!(image.holder.contents, Contents::Bare(_))
+                })
         };
         let mut files: Vec<&File> = inventory.files.iter().filter(is_loaded).collect();
         if files.is_empty() {
@@ -227,7 +229,8 @@ impl<'a> Checker<'a> {
             let is_harmless = missing.add(&gap, &self.catalog.exports(&gap.choice.images)?, &shared);
             (if is_harmless { &mut report.covered } else { &mut report.lacking }).push(gap);
         }
-        missing.everything = !has_code && !(report.lacking.is_empty() && report.emptied.is_empty());
+        let has_gaps = !report.lacking.is_empty() || !report.emptied.is_empty();
+        missing.everything = has_gaps && !has_code;
         report.missing = missing;
         Ok(())
     }
@@ -302,6 +305,7 @@ fn sort_containers<'a>(
             match readiness {
                 _ if !kernels.is_empty() => lacking.push(Gap { choice, kernels }),
                 Some(Readiness::Native) => native.push(choice),
+                Some(Readiness::Jit) if has_lto_input(&choice, gpu) => native.push(choice),
                 _ if readiness.is_some() || is_relinked => jit.push(Gap { choice, kernels }),
                 _ => lacking.push(Gap { choice, kernels }),
             }
@@ -309,6 +313,14 @@ fn sort_containers<'a>(
     }
     let (origin, missing) = (&file.part.origin, Missing::default());
     Ok(FileReport { origin, native, jit, lacking, covered: Vec::new(), emptied: Vec::new(), missing })
+}
+
+/// A device link compiles LTO IR, so that leaves nothing for the driver to do.
+fn has_lto_input(choice: &Choice, gpu: &Gpu) -> bool {
+    choice
+        .images
+        .iter()
+        .any(|image| image.format == ImageFormat::LtoIr && image.is_relocatable && gpu.fit(image).is_some())
 }
 
 /// What the images that `gpu` uses lack of the other images in `choice`.

@@ -8,8 +8,9 @@ use super::host_entries;
 use super::inventory::Member;
 use crate::format::demangle::demangle_without_module;
 use crate::format::elf::{self, Elf};
-use crate::format::{Format, cuda_records, fatbin};
-use crate::input::image::{self, DeviceImage};
+use crate::format::hooks::Hook;
+use crate::format::{Format, cuda_records, fatbin, symbols};
+use crate::input::image;
 use crate::input::walk::{self, Holder, Scope};
 
 /// Whether an input of a device link has been emptied, so that the driver cannot link them again.
@@ -26,16 +27,24 @@ pub fn containers(member: &Member) -> Result<Vec<&Holder>> {
     let data = &member.part.data;
     let mut emptied: Vec<&Holder> = member.emptied().map(|holder| &**holder).collect();
     emptied.retain(|holder| !is_leftover(holder));
+    if emptied.is_empty() || has_leftovers(member) || Format::of(data) != Format::Elf {
+        return Ok(emptied);
+    }
     // A device link of PTX alone makes an empty container too, and leaves the work to the driver.
-    if !emptied.is_empty() && elf::is_linked(data) && !has_leftovers(member) {
-        let offsets =
-            cuda_records::device_linked_fatbins(data).with_context(|| member.part.origin.to_string())?;
-        let has_inputs = member.images.iter().any(DeviceImage::is_leftover) || member.images.is_empty();
-        emptied.retain(|holder| {
-            !(has_inputs && holder.offset().is_some_and(|offset| offsets.contains(&offset)))
-        });
+    let place = || member.part.origin.to_string();
+    if elf::is_linked(data) {
+        let offsets = cuda_records::device_linked_fatbins(data).with_context(place)?;
+        emptied.retain(|holder| holder.offset().is_none_or(|offset| !offsets.contains(&offset)));
+    } else if member.holders.len() == 1 && is_dlink_object(data).with_context(place)? {
+        emptied.clear();
     }
     Ok(emptied)
+}
+
+fn is_dlink_object(data: &[u8]) -> Result<bool> {
+    Ok(symbols::read(data)?
+        .iter()
+        .any(|symbol| symbol.is_definition() && Hook::of(symbol.name) == Some(Hook::Cuda)))
 }
 
 /// The kernels that the host code names and no image has. Of its strings, those count that are the mangled

@@ -75,7 +75,6 @@ impl Readiness {
         match image.format {
             ImageFormat::Numbered(_) | ImageFormat::Known(Format::Unknown) => None,
             ImageFormat::LtoIr if elf::is_linked(&image.holder.part.data) => None,
-            ImageFormat::LtoIr if image.is_loose_link_input() => Some(Readiness::Native),
             ImageFormat::Known(Format::Spirv) => Some(Readiness::Jit),
             _ if image.target.is_amd_spirv() => Some(Readiness::Jit),
             _ if image.form() == Form::Machine || awaits_link => Some(Readiness::Native),
