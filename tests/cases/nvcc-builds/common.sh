@@ -7,7 +7,7 @@ source "$CASES/docs.sh"
 
 PAGE=docs/nvcc.md
 CUDA=$CUDA13
-export PATH=$PATH:$CUDA/bin
+export PATH=$PATH:$CUDA/bin LD_LIBRARY_PATH=$CUDA/lib64
 
 # without_handover COMMAND...: the command succeeds, and fatlink leaves no link to nvcc and warns of nothing.
 without_handover() {
