@@ -23,7 +23,8 @@ use crate::bytes::Bytes;
 use crate::format::elf::Editor;
 use crate::format::{Format, bundle, depfile, entries, package};
 use crate::jobs::{Binding, Products};
-use crate::link::register::{HUGE_PAYLOAD, HUGE_SECTION};
+use crate::link::objects::{CONTAINER_SECTIONS, HUGE_PAYLOAD};
+use crate::link::register::HUGE_SECTION;
 use crate::origin::printable_path;
 use crate::sys::path::os_string;
 use crate::sys::process::{self, Command};
@@ -37,8 +38,8 @@ pub struct HostLink<'a> {
     images: Vec<LinkedImage<'a>>,
     bundles: Vec<Bundled>,
     stand_ins: Placed<'a>,
-    /// Archive members that the linker gets as files of their own.
-    extracted: Vec<(PathBuf, &'a Bytes)>,
+    /// Further files for the linker: archive members that it would not take by itself, and a linker script.
+    files: Vec<(PathBuf, Bytes)>,
     triple: String,
     pub command: Command,
     output: PathBuf,
@@ -72,10 +73,10 @@ impl<'a> HostLink<'a> {
         command.args(stand_ins.search_options());
         let extract = |source: &Source<'a>| {
             let stem = source.origin().name().file_stem().unwrap_or_default();
-            (builder.names.file(&[b"host", stem.as_bytes()], "o"), &source.object.part.data)
+            (builder.names.file(&[b"host", stem.as_bytes()], "o"), source.object.part.data.clone())
         };
-        let extracted: Vec<(PathBuf, &Bytes)> = nvcc::members_behind_shared(selection).map(extract).collect();
-        command.args(extracted.iter().map(|(path, _)| path));
+        let mut files: Vec<(PathBuf, Bytes)> = nvcc::members_behind_shared(selection).map(extract).collect();
+        command.args(files.iter().map(|(path, _)| path));
         let is_package = |index: &usize| selection.inputs.package_args.binary_search(index).is_ok();
         let forwarded = stand_ins
             .substitute(&line.args)
@@ -91,6 +92,11 @@ impl<'a> HostLink<'a> {
         command.args(
             hooks.flat_map(|(hook, scope)| scope.linker_options(hook)).map(|option| os_string(&option)),
         );
+        if moves_containers(request, selection) && matches!(request.flavor(), Flavor::Bfd | Flavor::Lld) {
+            let script = builder.names.file(&[b"containers"], "ld");
+            command.arg("-T").arg(&script);
+            files.push((script, script_for_containers().into_bytes().into()));
+        }
         selection.host_roots.iter().for_each(|name| _ = command.arg("-u").arg(os_string(name)));
 
         let script_output = selection.inputs.script_output.as_ref().filter(|_| !line.names_output);
@@ -100,7 +106,7 @@ impl<'a> HostLink<'a> {
             images,
             bundles,
             stand_ins,
-            extracted,
+            files,
             triple: request.options.host_triple.clone().unwrap_or_else(|| builder.host.triple()),
             command,
             output: script_output.unwrap_or(&line.output).clone(),
@@ -139,7 +145,7 @@ impl<'a> HostLink<'a> {
             })?;
         }
         self.stand_ins.write()?;
-        self.extracted.iter().try_for_each(|(path, data)| output::write(path, (*data).clone()))?;
+        self.files.iter().try_for_each(|(path, data)| output::write(path, data.clone()))?;
         let is_huge =
             self.bundles.iter().any(|bundle| products.contents(&bundle.output).len() > HUGE_PAYLOAD);
 
@@ -260,10 +266,12 @@ impl<'a> HostLink<'a> {
         let mut command = self.command.clone();
         // lld would put large data first, which is out of reach for a program at a fixed address, and mold
         // would put it between the code and the data.
+        let mut last: Vec<&str> = Vec::from_iter(has_huge_images.then_some(HUGE_SECTION));
+        last.extend(CONTAINER_SECTIONS.iter().filter(|_| moves_containers(self.request, self.selection)));
         match self.request.flavor() {
             Flavor::Lld if has_huge_images => command.arg("-zlrodata-after-bss"),
-            Flavor::Mold if has_huge_images => {
-                command.joined("--section-order=EHDR PHDR RODATA TEXT DATA BSS ", HUGE_SECTION)
+            Flavor::Mold if !last.is_empty() => {
+                command.joined("--section-order=EHDR PHDR RODATA TEXT DATA BSS ", last.join(" "))
             }
             _ => &mut command,
         };
@@ -338,12 +346,25 @@ impl<'a> HostLink<'a> {
         };
         let (mut ours, mut added): (Vec<&Path>, Vec<&Path>) = self.stand_ins.paths().unzip();
         ours.extend(self.bundles.iter().map(|bundle| bundle.output.as_path()));
-        ours.extend(self.extracted.iter().map(|(path, _)| path.as_path()));
+        ours.extend(self.files.iter().map(|(path, _)| path.as_path()));
         added.extend(self.device_dependencies.iter().map(PathBuf::as_path));
         let [ours, added]: [Vec<&[u8]>; 2] =
             [ours, added].map(|paths| paths.into_iter().map(|path| path.as_os_str().as_bytes()).collect());
         output::replace(path, depfile::amend(&file::read(path)?, &ours, &added))
     }
+}
+
+/// Whether the inputs' containers are to go after all other data. A layout script of the user's has the last word.
+fn moves_containers(request: &Request, selection: &Selection) -> bool {
+    selection.inputs.has_huge_containers() && !request.line.relocatable && !selection.inputs.has_layout_script
+}
+
+/// Adds to the linker's own layout. On a page of their own, the containers stay read-only.
+fn script_for_containers() -> String {
+    let sections = CONTAINER_SECTIONS.map(|name| format!("  {name} : {{ *({name}) }}\n")).concat();
+    format!(
+        "SECTIONS {{\n  . = ALIGN(CONSTANT(MAXPAGESIZE)) + CONSTANT(MAXPAGESIZE);\n{sections}}} INSERT AFTER .bss;\n"
+    )
 }
 
 /// Options that keep the linker's optimizations from breaking kernels.

@@ -70,17 +70,25 @@ pub fn run(invoked_as: &Path, args: Vec<OsString>) -> Result<u8> {
     traced(&request, || {
         let may_be_plain = !request.only_prints_plan() && !request.options.emit_fatbin_only;
         let (line, linker) = (&request.line, request.linker().ok());
-        let seems_plain = may_be_plain && !trace::span("probe", || load::may_have_device_code(line, linker));
+        let explains = request.options.print_selection;
+        let seems_plain =
+            may_be_plain && !explains && !trace::span("probe", || load::may_have_device_code(line, linker));
         if seems_plain && let Some(status) = link_without_device_code(&request)? {
             return Ok(status);
         }
         signals::watch(WRAPPER_PROGRAM)?;
         let inputs = trace::span("scan", || load::load(line, linker, &[]))?;
         if may_be_plain && inputs.has_registration() {
+            if explains {
+                report::line(
+                    "left  all device code: already device-linked by the wrapper that called fatlink",
+                );
+            }
             return Err(handover::to_linker(&request));
         }
         if may_be_plain
             && !seems_plain
+            && !explains
             && !inputs.may_need_wrapper(line)
             && let Some(status) = link_without_device_code(&request)?
         {

@@ -7,16 +7,23 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use object::elf::Machine;
+use rustc_hash::FxHashSet;
 
 use super::args::linker::LinkLine;
-use crate::format::Format;
 use crate::format::elf::Elf;
 use crate::format::entries::{self, Table};
 use crate::format::symbols::Symbol;
+use crate::format::{Format, bundle, fatbin};
 use crate::input::image::DeviceImage;
 use crate::input::part::Part;
 use crate::input::symbols::LazySymbols;
 use crate::target::OffloadKind;
+
+/// Code reaches its data with 32-bit offsets, so device code larger than this must not lie between them.
+pub const HUGE_PAYLOAD: u64 = 1 << 30;
+
+/// The sections whose containers reach the output. Only 64-bit pointers refer to them.
+pub const CONTAINER_SECTIONS: [&str; 3] = [fatbin::SECTION, fatbin::RELOCATABLE_SECTION, bundle::SECTION];
 
 /// An index into [`Inputs::objects`]. Indices follow the order of first mention.
 pub type ObjectId = usize;
@@ -52,6 +59,10 @@ pub struct Offload {
     pub has_renamed_table: bool,
     /// It has a fat binary or a bundle that needs no device link.
     pub has_linked_container: bool,
+    /// The size of its CUDA and HIP containers, which the host linker copies into the output.
+    pub container_bytes: u64,
+    /// It is one of nvcc's, with GCC's IR for host LTO beside its machine code.
+    pub has_host_lto: bool,
     /// The names in its `#pragma comment(lib, ...)` lines.
     pub dependent_libraries: Vec<Vec<u8>>,
 }
@@ -219,8 +230,28 @@ impl Inputs {
     pub fn may_need_wrapper(&self, line: &LinkLine) -> bool {
         let has_work = self.objects.iter().any(Object::may_offload)
             || (line.folds_all_functions && self.has_cuda_stubs())
-            || (line.gc_sections && self.has_unretained_table());
+            || (line.gc_sections && self.has_unretained_table())
+            || self.has_huge_containers()
+            || self.with_host_lto().count() > 1;
         (has_work || self.may_be_incomplete(line)) && !self.has_registration()
+    }
+
+    /// Whether the inputs' containers may be too large to lie between the code and its data.
+    pub fn has_huge_containers(&self) -> bool {
+        // An object is linked as often as it is named, and a member at most once.
+        let mut archives: FxHashSet<&Range<ObjectId>> = FxHashSet::default();
+        let linked = self.sequence.iter().flat_map(|element| match element {
+            Element::Object(id) => *id..id + 1,
+            Element::Lazy(members) if archives.insert(members) => members.clone(),
+            _ => 0..0,
+        });
+        let offloads = linked.flat_map(|id| &self.objects[id].offload);
+        offloads.map(|offload| offload.container_bytes).sum::<u64>() > HUGE_PAYLOAD
+    }
+
+    pub fn with_host_lto(&self) -> impl Iterator<Item = ObjectId> {
+        (0..self.objects.len())
+            .filter(|&id| self.objects[id].offload.as_ref().is_ok_and(|offload| offload.has_host_lto))
     }
 
     /// Whether the linker can be given an edited copy of the object.

@@ -14,7 +14,7 @@ use crate::input::part::Part;
 use crate::input::symbols::LazySymbols;
 use crate::input::walk::{Carrier, Scope};
 use crate::link::nvcc;
-use crate::link::objects::{Object, Offload};
+use crate::link::objects::{CONTAINER_SECTIONS, Object, Offload};
 
 pub fn scan(part: &Arc<Part>) -> Object {
     let mut object =
@@ -38,6 +38,11 @@ fn read_offload(object: &Object) -> Result<Offload> {
                 elf.sections.iter().any(|section| entries::is_renamed_table(elf, section));
             offload.has_linked_container =
                 [fatbin::SECTION, bundle::SECTION].iter().any(|name| elf.section_named(name).is_some());
+            let containers = CONTAINER_SECTIONS.iter().filter_map(|name| elf.section_named(name));
+            offload.container_bytes =
+                containers.map(|section| section.size.min(object.part.data.len() as u64)).sum();
+            offload.has_host_lto =
+                offload.has_cuda_stubs && elf.sections.iter().any(|section| nvcc::is_host_lto(elf, section));
             offload.has_unretained_table = offload.has_renamed_table
                 && elf.sections.iter().any(|section| entries::is_unretained_renamed_table(elf, section));
             if let Some(section) = elf.section_named(".deplibs") {

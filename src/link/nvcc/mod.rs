@@ -5,6 +5,7 @@
 
 mod device_link;
 mod early;
+mod host_lto;
 mod host_names;
 mod liveness;
 mod modules;
@@ -16,6 +17,7 @@ mod stale;
 
 pub use device_link::{gpus_with_code, has_runtime, leave_runtime_to_nvlink, take_all_cuda_code};
 pub use early::register_early;
+pub use host_lto::{hide_host_lto, is_host_lto};
 pub use host_names::HostNames;
 pub use modules::{
     closest_of_each_module, hides_symbols, is_fallback_ptx, is_from_nvcc, is_linkable, is_lto_ir,

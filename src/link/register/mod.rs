@@ -22,9 +22,7 @@ pub use modules::HookScope;
 pub use object::empty as empty_object;
 use program::Program;
 
-/// Code reaches its data with 32-bit offsets, so a payload larger than this must not lie between them.
-/// It goes into the section for large data, which linkers put at one end of the program.
-pub const HUGE_PAYLOAD: u64 = 1 << 30;
+/// A huge payload goes into the section for large data, which linkers put at one end of the program.
 pub const HUGE_SECTION: &str = ".lrodata";
 
 /// A runtime that we can register images with.

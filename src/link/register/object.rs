@@ -11,10 +11,11 @@ use object::{
 
 use super::cpu::{Assembler, Code, Cpu, Reference, Referent};
 use super::program::{Address, Label, Pointer, Program, REGISTER, UNREGISTER, Word};
-use super::{HUGE_PAYLOAD, HUGE_SECTION, Registration};
+use super::{HUGE_SECTION, Registration};
 use crate::bytes::{Bytes, Rope};
 use crate::format::elf::Editor;
 use crate::format::hooks;
+use crate::link::objects::HUGE_PAYLOAD;
 
 const READ: u64 = elf::SHF_ALLOC.0;
 const WRITE: u64 = READ | elf::SHF_WRITE.0;

@@ -91,7 +91,6 @@ fn why_left_alone(object: &Object, offload: &Offload) -> Option<&'static str> {
             "a shared library's device code can be linked only from its objects"
         }
         _ if !offload.supplied_hooks.is_empty() => "it is the result of a device link",
-        _ if offload.is_registration => "it registers the images of another wrapper's device link",
         _ if offload.has_renamed_table => "already device-linked by -r",
         _ if has_finished_images => "compiled as a whole program, so it needs no device link",
         _ => return None,

@@ -22,7 +22,7 @@ use super::args::request::Request;
 use super::nvcc::{self, SharedModules};
 use super::objects::{Inputs, ObjectId, Offload};
 use super::selection::{Corrections, Group, Member, Reason, Selection, Source};
-use super::stand_in;
+use super::stand_in::{self, StandIn};
 use crate::format::Format;
 use crate::format::bitcode::Bitcode;
 use crate::format::elf::Elf;
@@ -94,10 +94,12 @@ pub fn select<'a>(
         // The registration object already refers to each of nvcc's modules.
         let others = for_device.values().filter(|source| nvcc::module_count(source.offload).is_none());
         let host_roots: Vec<&[u8]> = others.map(symbol_to_take).collect::<Result<_>>()?;
-        let stand_ins = match for_nvcc {
-            Some(_) => Vec::new(),
-            None => stand_in::make(inputs, &nvcc::register_early(inputs, &taken, &groups)?)?,
-        };
+        let mut stand_ins: Vec<StandIn> = Vec::new();
+        if for_nvcc.is_none() {
+            let mut edited = nvcc::register_early(inputs, &taken, &groups)?;
+            nvcc::hide_host_lto(inputs, &mut edited)?;
+            stand_ins = stand_in::make(inputs, &edited)?;
+        }
         return Ok(Selection {
             inputs,
             host_objects,
