@@ -10,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::catalog::Names;
 use super::check::{Checker, FileReport, Report};
 use super::decode;
+use super::emptied::Earlier;
 use super::findings::Findings;
 use super::gpu::Gpu;
 use super::inventory::Inventory;
@@ -71,11 +72,15 @@ pub fn compare<'a>(
 ) -> Result<Vec<Regression<'a>>> {
     let images: Vec<&DeviceImage> = old.inventory.images().chain(new.inventory.images()).collect();
     let has_emptied = new.inventory.members().any(|member| member.emptied().next().is_some());
+    if has_emptied {
+        new.earlier = Earlier::with_strings_of(old.inventory)?;
+    }
     let mut found: Vec<Regression> = Vec::new();
     let mut missing_everywhere: Option<Names> = None;
     for gpu in gpus.iter().flat_map(|gpu| gpu.settings(images.iter().copied())) {
         let before = old.report(gpu.clone())?;
         let missing: Names = before.files.iter().flat_map(missing_names).cloned().collect();
+        new.earlier.kernels.extend(before.files.iter().flat_map(|file| &file.missing.kernels).cloned());
         missing_everywhere = Some(missing_everywhere.map(|earlier| &earlier & &missing).unwrap_or(missing));
         // Nothing ran, so nothing can be worse.
         if !before.files.iter().any(FileReport::has_code) {
@@ -84,7 +89,7 @@ pub fn compare<'a>(
         if has_emptied {
             let jit = before.all(|file| &file.jit).into_iter().map(|gap| &gap.choice);
             let kernels = old.exports_for(&gpu, jit.chain(before.all(|file| &file.native)))?.kernels;
-            new.earlier_kernels.extend(kernels);
+            new.earlier.kernels.extend(kernels);
         }
         let after = new.report(gpu.clone())?;
         let kinds = [

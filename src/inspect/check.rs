@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::catalog::{Catalog, Exports, Names};
+use super::emptied::Earlier;
 use super::findings::Findings;
 use super::gpu::{Choice, Gpu, Readiness};
 use super::inventory::{File, Inventory, Member};
@@ -112,8 +113,8 @@ impl FileReport<'_> {
 pub struct Checker<'a> {
     pub inventory: &'a Inventory,
     pub findings: &'a Findings<'a>,
-    /// Kernels that an earlier release had, which helps to name those of emptied containers.
-    pub earlier_kernels: Names,
+    /// This helps to name the kernels of emptied containers.
+    pub(super) earlier: Earlier,
     files: Vec<&'a File>,
     catalog: Catalog,
 }
@@ -132,7 +133,7 @@ impl<'a> Checker<'a> {
         if files.is_empty() {
             files.extend(&inventory.files);
         }
-        Checker { inventory, findings, files, earlier_kernels: Names::new(), catalog: Catalog::new(jobs) }
+        Checker { inventory, findings, files, earlier: Earlier::default(), catalog: Catalog::new(jobs) }
     }
 
     /// If the code depends on an AMD feature that `gpu` leaves unspecified, returns a report for each setting,
@@ -194,7 +195,7 @@ impl<'a> Checker<'a> {
             let mut containers = emptied::containers(member)?;
             containers.retain(|holder| matches!(holder.contents, Contents::Fatbin(_)) == wants_fatbins);
             if !containers.is_empty() {
-                let kernels = emptied::kernels(member, &self.earlier_kernels, &mut self.catalog)?;
+                let kernels = emptied::kernels(member, &self.earlier, &mut self.catalog)?;
                 report.emptied.push(Emptied {
                     origin: &member.part.origin,
                     containers: containers.len(),

@@ -1,11 +1,13 @@
 //! Containers that `prune` or `nvprune` has emptied. Their images are gone, but the host code still registers
 //! their kernels by name.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 
 use super::catalog::{Catalog, Names};
 use super::host_entries;
-use super::inventory::Member;
+use super::inventory::{Inventory, Member};
 use crate::format::demangle::demangle_without_module;
 use crate::format::elf::{self, Elf};
 use crate::format::hooks::Hook;
@@ -47,21 +49,46 @@ fn is_dlink_object(data: &[u8]) -> Result<bool> {
         .any(|symbol| symbol.is_definition() && Hook::of(symbol.name) == Some(Hook::Cuda)))
 }
 
-/// The kernels that the host code names and no image has. Of its strings, those count that are the mangled
-/// name of a function, or are among `known_kernels`.
-pub fn kernels(member: &Member, known_kernels: &Names, catalog: &mut Catalog) -> Result<Names> {
+/// What an earlier release shows about the strings in host code.
+#[derive(Default)]
+pub struct Earlier {
+    pub kernels: Names,
+    strings: Names,
+}
+
+impl Earlier {
+    pub fn with_strings_of(inventory: &Inventory) -> Result<Earlier> {
+        let mut strings = Names::new();
+        for member in inventory.members() {
+            strings.extend(strings_of(member)?.into_iter().map(<[u8]>::to_vec));
+        }
+        Ok(Earlier { kernels: Names::new(), strings })
+    }
+
+    /// The mangled name of a function is taken for a kernel's, unless it was no kernel earlier.
+    fn is_kernel(&self, name: &[u8]) -> bool {
+        self.kernels.contains(name)
+            || (!self.strings.contains(name) && demangle_without_module(name).ends_with(')'))
+    }
+}
+
+fn strings_of(member: &Member) -> Result<BTreeSet<&[u8]>> {
     let part = &member.part;
     if Format::of(&part.data) != Format::Elf {
-        return Ok(Names::new());
+        return Ok(BTreeSet::new());
     }
-    let named = || -> Result<Names> {
-        let is_kernel =
-            |name: &&[u8]| known_kernels.contains(*name) || demangle_without_module(name).ends_with(')');
-        let entries = host_entries::read(&part.data)?.into_iter().filter(|entry| entry.size == 0);
-        let strings = host_entries::strings(&Elf::parse(&part.data)?)?.into_iter().filter(is_kernel);
-        Ok(strings.chain(entries.map(|entry| entry.name)).map(<[u8]>::to_vec).collect())
-    };
-    let named = named().with_context(|| part.origin.to_string())?;
+    Elf::parse(&part.data)
+        .and_then(|elf| host_entries::strings(&elf))
+        .with_context(|| part.origin.to_string())
+}
+
+/// The kernels that the host code names and no image has.
+pub fn kernels(member: &Member, earlier: &Earlier, catalog: &mut Catalog) -> Result<Names> {
+    let part = &member.part;
+    let entries = host_entries::read(&part.data).with_context(|| part.origin.to_string())?;
+    let launched = entries.iter().filter(|entry| entry.size == 0).map(|entry| entry.name);
+    let strings = strings_of(member)?.into_iter().filter(|name| earlier.is_kernel(name));
+    let named: Names = strings.chain(launched).map(<[u8]>::to_vec).collect();
     let present = catalog.exports(&Vec::from_iter(&member.images))?.kernels;
     let absent = &named - &present;
     if absent.is_empty() {
