@@ -163,6 +163,9 @@ mod tests {
         let declared = (CONTENTS.len() as u64).to_le_bytes();
         let error = error_of(zip.replace(declared, (MAX_MEMBER_SIZE + 1).to_le_bytes()));
         assert!(error.contains("big expands to 17179869185 bytes; the limit is 16 GiB"), "{error}");
+        let zip = zip_of(&["a", "b", "c", "d", "e"], SimpleFileOptions::default().large_file(true));
+        let error = error_of(zip.replace(declared, MAX_MEMBER_SIZE.to_le_bytes()));
+        assert!(error.contains("the limit is 64 GiB"), "{error}");
     }
 
     #[test]
