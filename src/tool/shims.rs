@@ -158,7 +158,7 @@ fn libexec_folder(programs: &Path) -> Option<PathBuf> {
     programs.ends_with("bin").then(|| programs.with_file_name("libexec/fatlink"))
 }
 
-/// The shims that came with the programs, if only the owner of those, or root, can change them.
+/// The shims that came with the programs, if they belong to root or to the owner of those, and are not open to all.
 fn installed_folder(programs: &Path) -> Option<PathBuf> {
     let folder = libexec_folder(programs)?;
     let owners = [0, programs.metadata().ok()?.uid()];

@@ -42,7 +42,7 @@ const DEPENDENCY_FILES: &str =
 
 /// The options of `fatlink-ld` that this line can have too.
 const OURS: &str = "print-selection print-timings print-wrapped-module wrapper-verbose wrapper-jobs
-    wrapper-time-trace device-cache";
+    wrapper-time-trace wrapper-reproduce device-cache";
 
 const LINK_INPUTS: &str = "o obj a lib so";
 const SOURCES: &str = "cu c cc cpp cxx";

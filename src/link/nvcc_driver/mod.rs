@@ -2,6 +2,7 @@
 //! nvcc would run.
 
 mod line;
+mod reproduce;
 mod request;
 mod steps;
 
@@ -33,6 +34,8 @@ pub const PROGRAM: &str = "fatlink nvcc";
 struct Link {
     /// Compiles the line's sources, if it has any.
     compile: Option<Command>,
+    /// The line, with the objects in place of the sources.
+    items: Vec<Item>,
     steps: Steps,
     request: Request,
     /// The shell command of the host link. Absent under `-dlink`.
@@ -72,14 +75,14 @@ impl Link {
             bail!("only nvcc knows what {} means for it", printable_path(option));
         }
         let (compile, items) = compile_first(nvcc, line, scratch)?;
-        let Some(steps) = Steps::ask(nvcc, items)? else { return Ok(None) };
+        let Some(steps) = Steps::ask(nvcc, items.clone())? else { return Ok(None) };
         let own_object = scratch.join("device-link.o");
         let host_link = steps.host_link(&own_object);
         let object = if host_link.is_some() { own_object } else { steps.object.clone() };
         let mut request = request::for_device_link(&steps, &line.own_options, object)?;
         let is_verbose = line.find("v verbose").is_some();
         request.options.verbose |= is_verbose;
-        Ok(Some(Link { compile, steps, request, host_link, is_verbose }))
+        Ok(Some(Link { compile, items, steps, request, host_link, is_verbose }))
     }
 
     fn run(&self, scratch: &Path) -> Result<u8> {
@@ -90,6 +93,7 @@ impl Link {
             },
             None => self.print_as_nvcc_would(),
         }
+        reproduce::pack_if_asked(&self.request, &self.items)?;
         let inputs = trace::span("scan", || self.load())?;
         super::link(&self.request, &inputs, &Corrections::new())?;
         self.host_link.as_ref().map_or(Ok(0), |command| self.link_host(command, &inputs, scratch))

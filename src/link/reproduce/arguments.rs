@@ -187,7 +187,7 @@ pub fn for_wrapper(mirror: &mut Mirror, request: &Request, search: &SearchPath) 
                 .filter(|(start, _)| is_triple(start))
                 .map_or(value, |(_, rest)| rest);
             if !value.starts_with(b"--cuda-path=") {
-                args.push(replace_end(word, value, as_path(&device_argument(mirror, value))));
+                args.push(replace_end(word, value, as_path(&forwarded_argument(mirror, value))));
                 forwarded.extend(value.strip_prefix(b"-Wl,").unwrap_or(value).split_str(",").map(os_string));
             }
         } else if name == b"wrapper-time-trace" && !is_device(as_path(value)) {
@@ -196,15 +196,17 @@ pub fn for_wrapper(mirror: &mut Mirror, request: &Request, search: &SearchPath) 
             args.push(os_string(word));
         }
     }
-    add_device_libraries(mirror, request, search, forwarded);
+    forwarded.retain(|arg| arg != "-Xlinker");
+    let of_host = request.line.search_dirs.iter().map(|folder| search.expand(folder.as_bytes()).into());
+    add_libraries(mirror, forwarded, of_host.collect());
     args
 }
 
-/// The options of the device tools are too many to list. So this takes for a path whatever exists and is an
+/// The options of other tools are too many to list. So this takes for a path whatever exists and is an
 /// argument of its own, or follows `-L`, `@` or `=`.
-fn device_argument(mirror: &mut Mirror, arg: &[u8]) -> Vec<u8> {
+pub fn forwarded_argument(mirror: &mut Mirror, arg: &[u8]) -> Vec<u8> {
     if let Some(list) = arg.strip_prefix(b"-Wl,") {
-        let args = list.split_str(",").map(|arg| device_argument(mirror, arg));
+        let args = list.split_str(",").map(|arg| forwarded_argument(mirror, arg));
         return [b"-Wl,".to_vec(), bstr::join(",", args)].concat();
     }
     let end = (arg.strip_prefix(b"-L").or(arg.strip_prefix(b"@")))
@@ -222,17 +224,10 @@ fn device_argument(mirror: &mut Mirror, arg: &[u8]) -> Vec<u8> {
     }
 }
 
-/// Adds each file that a `-l` for a device linker could mean.
-fn add_device_libraries(
-    mirror: &mut Mirror,
-    request: &Request,
-    search: &SearchPath,
-    mut args: Vec<OsString>,
-) {
-    args.retain(|arg| arg != "-Xlinker");
+/// Adds each file that a `-l` in `args` could mean. It may be in their `-L` folders, in `folders` or in `LIBRARY_PATH`.
+pub fn add_libraries(mirror: &mut Mirror, args: Vec<OsString>, folders: Vec<OsString>) {
     let mut line = LinkLine::parse_as(Flavor::Lld, args);
-    line.search_dirs
-        .extend(request.line.search_dirs.iter().map(|folder| search.expand(folder.as_bytes()).into()));
+    line.search_dirs.extend(folders);
     line.search_dirs.extend(folders_in("LIBRARY_PATH").into_iter().map(OsString::from));
     let search = SearchPath::new(&line, None);
     for item in &line.items {

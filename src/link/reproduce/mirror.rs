@@ -14,9 +14,9 @@ use crate::sys::file;
 use crate::sys::path::folder_of;
 
 /// The folder in the tar file that stands for `/`.
-pub const ROOT: &str = "root";
+const ROOT: &str = "root";
 /// A symbolic link to that folder. Unlike a row of `..`, it means the same in every folder that has one.
-const ROOT_LINK: &str = "fatlink-root";
+pub const ROOT_LINK: &str = "fatlink-root";
 const MAX_LINKS: usize = 40;
 
 pub enum Entry {

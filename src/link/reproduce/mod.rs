@@ -10,6 +10,7 @@ mod needed;
 mod replay;
 
 use std::env;
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path, PathBuf};
 
@@ -25,16 +26,34 @@ use crate::format::response;
 use crate::origin::printable_path;
 use crate::sys::path::name_part;
 use crate::sys::{output, signals};
-use mirror::{Entry, Mirror};
+pub use arguments::{add_libraries, forwarded_argument};
+use inputs::Files;
+use mirror::Entry;
+pub use mirror::Mirror;
+pub use replay::Syntax;
 
 const VARIABLE: &str = "FATLINK_REPRODUCE";
 
 /// This comes before the link, so that the file is there however the link ends.
 pub fn pack_if_asked(request: &Request) -> Result<()> {
+    pack_as(Syntax::Linker, request, |mirror, search, files| {
+        let mut args = arguments::for_linker(mirror, request, search, files);
+        args.extend(needed::add(mirror, request, search, files));
+        args
+    })
+}
+
+/// `line` returns the arguments of the replay, apart from the wrapper's options, and copies the files that they
+/// name beside the request's inputs.
+pub fn pack_as(
+    syntax: Syntax,
+    request: &Request,
+    line: impl FnOnce(&mut Mirror, &SearchPath, &Files) -> Vec<OsString>,
+) -> Result<()> {
     let folder = variable(VARIABLE);
     if folder.is_some() {
         // A device link can reach the shims too, and is no link of the user's.
-        // SAFETY: the link has not started the threads that run its tools, and no other reads the environment.
+        // SAFETY: the link has not started the threads that run its tools, and no other uses the environment.
         unsafe { env::remove_var(VARIABLE) };
     }
     let path = match (&request.options.reproduce, folder) {
@@ -43,7 +62,8 @@ pub fn pack_if_asked(request: &Request) -> Result<()> {
         (None, None) => return Ok(()),
     };
     signals::watch(WRAPPER_PROGRAM)?;
-    pack(request, &path).with_context(|| format!("cannot pack the link into {}", printable_path(&path)))
+    pack(syntax, request, line, &path)
+        .with_context(|| format!("cannot pack the link into {}", printable_path(&path)))
 }
 
 /// A name for each output of a build, even for those with one file name.
@@ -54,27 +74,32 @@ fn file_in(folder: &Path, output: &Path) -> Result<PathBuf> {
     Ok(folder.join(format!("{name}-{}.tar", &digest[..8])))
 }
 
-fn pack(request: &Request, path: &Path) -> Result<()> {
+fn pack(
+    syntax: Syntax,
+    request: &Request,
+    line: impl FnOnce(&mut Mirror, &SearchPath, &Files) -> Vec<OsString>,
+    path: &Path,
+) -> Result<()> {
     let mut mirror = Mirror::new()?;
     let search = SearchPath::new(&request.line, request.linker().ok());
     let (files, loaded) = inputs::read(request);
     inputs::add(&mut mirror, &files, &search);
     let library_path = arguments::library_path(&mut mirror);
-    let for_wrapper = arguments::for_wrapper(&mut mirror, request, &search);
-    let mut for_linker = arguments::for_linker(&mut mirror, request, &search, &files);
-    for_linker.extend(needed::add(&mut mirror, request, &search, &files));
+    let mut argument_files = vec![(syntax.argument_file(), line(&mut mirror, &search, &files))];
+    if syntax == Syntax::Linker {
+        argument_files
+            .push((replay::WRAPPER_ARGUMENTS, arguments::for_wrapper(&mut mirror, request, &search)));
+    }
     ensure!(!mirror.holds(path), "it is one of the inputs");
 
     let survey = loaded.and_then(|inputs| Survey::of(request, &inputs));
     let survey = survey.unwrap_or_else(|_| Survey::without_inputs(request));
-    let script = replay::script(request, &survey, mirror.working_folder(), &library_path);
+    let script = replay::script(syntax, request, &survey, mirror.working_folder(), &library_path);
     let description = replay::description(request, &survey, mirror.working_folder());
-    let texts = [
-        ("replay", 0o755, script),
-        ("link.txt", 0o644, description.into_bytes()),
-        (replay::WRAPPER_ARGUMENTS, 0o644, response::join(for_wrapper.iter().map(|arg| arg.as_bytes()))),
-        (replay::LINKER_ARGUMENTS, 0o644, response::join(for_linker.iter().map(|arg| arg.as_bytes()))),
-    ];
+    let mut texts = vec![("replay", 0o755, script), ("link.txt", 0o644, description.into_bytes())];
+    for (name, args) in argument_files {
+        texts.push((name, 0o644, response::join(args.iter().map(|arg| arg.as_bytes()))));
+    }
 
     let top = top_folder(path);
     let mut archive = Rope::default();

@@ -1,14 +1,14 @@
 //! The script that replays a packed link, and the description of the link for whoever reads it.
 
 use std::env;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 
 use super::VARIABLE;
-use super::mirror::in_copy;
+use super::mirror::{ROOT_LINK, in_copy};
 use crate::jobs::cache;
 use crate::link::args::request::Request;
 use crate::link::survey::Survey;
@@ -17,9 +17,27 @@ use crate::origin::{Printable, printable_path};
 use crate::sys::process::{Command, shell_word};
 
 pub const WRAPPER_ARGUMENTS: &str = "wrapper.rsp";
-pub const LINKER_ARGUMENTS: &str = "linker.rsp";
 
-/// With [`cuda::VARIABLES`], all that is taken from the environment, since the rest may hold secrets.
+/// Whose command line the link has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Syntax {
+    Linker,
+    Nvcc,
+}
+
+impl Syntax {
+    pub fn argument_file(self) -> &'static str {
+        match self {
+            Syntax::Linker => "linker.rsp",
+            Syntax::Nvcc => "nvcc.rsp",
+        }
+    }
+}
+
+/// These add to nvcc's command line.
+const NVCC_VARIABLES: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
+
+/// With those and [`cuda::VARIABLES`], all that is taken from the environment, since the rest may hold secrets.
 const VARIABLES: [&str; 12] = [
     cache::FOLDER_VARIABLE,
     cache::LIMIT_VARIABLE,
@@ -37,6 +55,7 @@ const VARIABLES: [&str; 12] = [
 
 /// A POSIX shell script. It takes each tool from where the link had it, if that exists.
 pub fn script(
+    syntax: Syntax,
     request: &Request,
     survey: &Survey,
     working_folder: &Path,
@@ -60,20 +79,42 @@ pub fn script(
         script.line("export COLLECT_GCC_OPTIONS={}", &[format!("'{level}'").as_ref()]);
     }
 
-    let absolute = |path: &Path| path::absolute(path).unwrap_or_else(|_| path.to_owned()).into_os_string();
     if let Ok(clang) = &survey.clang {
         let path = absolute(&clang.path);
-        script.line(r#"if [ -x {} ]; then set -- --clang-path={} "$@"; fi"#, &[&path, &path]);
+        script.line(r#"if [ -x {} ]; then export FATLINK_CLANG={}; fi"#, &[&path, &path]);
     }
     if let Ok(toolkit) = &survey.toolkit {
         let root = absolute(&toolkit.root);
         // The option would hide the warnings about a toolkit that was searched for.
         let choice = match toolkit.source {
-            "--cuda-path" => r#"set -- --cuda-path={} "$@""#,
+            "--cuda-path" if syntax == Syntax::Linker => r#"set -- --cuda-path={} "$@""#,
             _ => "export CUDA_PATH={}",
         };
         script.line(&format!("if [ -d {{}} ]; then {choice}; fi"), &[&root, &root]);
     }
+    match syntax {
+        Syntax::Linker => exec_linker(&mut script, request),
+        Syntax::Nvcc => exec_nvcc(&mut script),
+    }
+    script.0
+}
+
+fn exec_nvcc(script: &mut Script) {
+    for name in NVCC_VARIABLES {
+        script.line(&format!("export {name}={{}}"), &[&env::var_os(name).unwrap_or_default()]);
+    }
+    // A comma in `$here` would end the option's value.
+    script.line(
+        &format!(r#"exec fatlink nvcc --options-file {ROOT_LINK}/../{} "$@""#, Syntax::Nvcc.argument_file()),
+        &[],
+    );
+}
+
+fn absolute(path: &Path) -> OsString {
+    path::absolute(path).unwrap_or_else(|_| path.to_owned()).into_os_string()
+}
+
+fn exec_linker(script: &mut Script, request: &Request) {
     let found = request.linker().ok().map(|linker| &linker.path);
     let path = found.or(request.options.linker_path.as_ref()).map_or("ld".into(), |path| absolute(path));
     let is_cross = request.host.is_some_and(|host| !host.is_native());
@@ -82,11 +123,11 @@ pub fn script(
     script.line(r#"[ -x "$linker" ] || linker={}"#, &[name.unwrap_or(request.flavor().program().as_ref())]);
     script.line(
         &format!(
-            r#"exec {WRAPPER_PROGRAM} @"$here"/{WRAPPER_ARGUMENTS} --linker-path="$linker" @"$here"/{LINKER_ARGUMENTS} "$@""#
+            r#"exec {WRAPPER_PROGRAM} @"$here"/{WRAPPER_ARGUMENTS} --linker-path="$linker" @"$here"/{} "$@""#,
+            Syntax::Linker.argument_file()
         ),
         &[],
     );
-    script.0
 }
 
 #[derive(Default)]
@@ -117,8 +158,9 @@ pub fn description(request: &Request, survey: &Survey, working_folder: &Path) ->
     let of_toolkit = |name: &str| {
         survey.toolkit.as_ref().map_err(copy).and_then(|toolkit| Ok((toolkit.tool(name)?, toolkit.source)))
     };
-    let mut command = Command::new(WRAPPER_PROGRAM);
-    command.args(&request.given);
+    let mut args = env::args_os();
+    let mut command = Command::new(args.next().unwrap_or_default());
+    command.args(args);
     let mut lines = vec![
         format!("fatlink: {} for {}", env!("CARGO_PKG_VERSION"), env::consts::ARCH),
         format!("linker: {}", tool(linker)),
@@ -129,7 +171,7 @@ pub fn description(request: &Request, survey: &Survey, working_folder: &Path) ->
         format!("command: {}", Printable(&command.shell_line())),
         "environment:".to_owned(),
     ];
-    for name in VARIABLES.into_iter().chain(cuda::VARIABLES) {
+    for name in VARIABLES.into_iter().chain(cuda::VARIABLES).chain(NVCC_VARIABLES) {
         lines.extend(env::var_os(name).map(|value| format!("  {name}={}", Printable(value.as_bytes()))));
     }
     lines.join("\n") + "\n"

@@ -62,26 +62,28 @@ fn check_toolkit(report: &mut Report, toolkit: &Toolkit, is_needed: bool) -> Opt
 }
 
 fn check_nvcc(report: &mut Report, survey: &Survey, nvlink: Option<CudaVersion>) {
-    let in_path = named_program(Path::new("nvcc")).map(|path| (path, "PATH"));
-    let in_toolkit = || {
-        survey.toolkit.as_ref().ok().and_then(|toolkit| Some((toolkit.tool("nvcc").ok()?, toolkit.source)))
-    };
-    let Some((path, source)) = in_path.or_else(in_toolkit) else {
-        return report.row("nvcc", "none; only `fatlink nvcc` needs it");
-    };
-    report.found("nvcc", &path, source);
-    match describe(&path) {
-        Ok((version, banner)) => {
-            report.detail(banner);
-            // With inputs, the choice of the toolkit has gone by what really compiled them.
-            if let Some(older) = nvlink.filter(|&nvlink| nvlink < version && survey.families.is_empty()) {
-                report.warning(
-                    format!("nvcc is from {version}, and the nvlink of {older} may refuse its objects"),
-                    "set CUDA_PATH to nvcc's toolkit",
-                );
+    match Toolkit::nvcc() {
+        Ok(path) => {
+            report.row("nvcc", printable_path(&path).to_string());
+            if let Ok((_, banner)) =
+                describe(&path).inspect_err(|error| report.warning(format!("{error:#}"), INSTALL))
+            {
+                report.detail(banner);
             }
         }
-        Err(error) => report.warning(format!("{error:#}"), "repair that toolkit, or take it out of PATH"),
+        Err(_) => report.row("nvcc", "none; only `fatlink nvcc` needs it"),
+    }
+    // A build that calls nvcc by name compiles with this one, unless the shims come first.
+    if let Some(path) = named_program(Path::new("nvcc"))
+        && let Ok((version, _)) = describe(&path)
+        && let Some(older) = nvlink.filter(|&nvlink| nvlink < version)
+        // With inputs, the choice of the toolkit has gone by what really compiled them.
+        && survey.families.is_empty()
+    {
+        report.warning(
+            format!("the nvcc in PATH is from {version}, and the nvlink of {older} may refuse its objects"),
+            format!("set CUDA_PATH to the toolkit of {}", printable_path(&path)),
+        );
     }
 }
 
