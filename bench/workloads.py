@@ -97,6 +97,17 @@ def nvcc(toolkit: Path, objects: int) -> list[str]:
     return [main_calling("launch", objects), *copies(template, objects), f"-L{toolkit}/lib64"]
 
 
+def nvcc_lto(toolkit: Path, objects: int) -> list[str]:
+    """nvcc's `-dlto` objects for sm_89 and sm_90. Symbols in their IR cannot be renamed, so each is compiled."""
+    gpus = [f"-gencode=arch=compute_{number},code=lto_{number}" for number in [89, 90]]
+    outputs = [Path(f"nvcc-lto-{index}.o") for index in range(objects)]
+    for index, output in enumerate(outputs):
+        if not output.exists():
+            output.with_suffix(".cu").write_text(kernel_source(24, 43, unit(index)))
+            run(toolkit / "bin/nvcc", "-O2", "-dc", *gpus, output.with_suffix(".cu"), "-o", output)
+    return [main_calling("launch", objects), *map(str, outputs), f"-L{toolkit}/lib64"]
+
+
 def nvcc_ring(toolkit: Path, objects: int) -> list[str]:
     """nvcc's objects of ten kernels, each of which is launched from the object before its own."""
     template, next_mark = Path("ring.o"), "next00000"

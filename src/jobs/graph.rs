@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::relevant::RelevantParts;
 use crate::bytes::{Bytes, Rope};
 use crate::origin::Origin;
 use crate::sys::process::Command;
@@ -28,6 +29,8 @@ pub struct Given {
     pub source: Option<(Origin, Arc<Path>)>,
     /// The bytes are the whole of the user's file, so a symbolic link to that file will do.
     pub is_whole_file: bool,
+    /// For the cache key, if the commands read only some of the bytes.
+    pub relevant: Option<Arc<RelevantParts>>,
 }
 
 impl Input {
@@ -47,7 +50,14 @@ impl From<Given> for Input {
 
 impl Given {
     pub fn generated(path: PathBuf, text: Vec<u8>) -> Given {
-        Given { path, data: text.into(), patches: Vec::new(), source: None, is_whole_file: false }
+        Given {
+            path,
+            data: text.into(),
+            patches: Vec::new(),
+            source: None,
+            is_whole_file: false,
+            relevant: None,
+        }
     }
 
     pub(super) fn contents(&self) -> Rope {
@@ -67,7 +77,6 @@ impl Given {
 
 type Compute<'a> = dyn Fn(&[Rope], &mut Vec<u8>) -> Result<Vec<Rope>> + Send + Sync + 'a;
 type FollowUp<'a> = dyn Fn(&[Rope]) -> Result<Vec<Job<'a>>> + Send + Sync + 'a;
-type RelevantParts = fn(&[u8]) -> Option<Vec<&[u8]>>;
 type Advice<'a> = dyn Fn(&[u8]) -> Vec<String> + Send + Sync + 'a;
 
 /// Work that is done in this process.
@@ -113,8 +122,6 @@ pub struct Job<'a> {
     /// Checks each output that is read from disk.
     pub check: Option<fn(&Bytes, &Path) -> Result<()>>,
     pub caching: Caching,
-    /// For the cache key: the only parts of a given input that the commands read, or `None` for all of it.
-    pub relevant_parts: RelevantParts,
     /// Gets the contents of the outputs, also after a cache hit, and returns jobs to add to the graph.
     pub follow_up: Option<Box<FollowUp<'a>>>,
     /// Gets what a failed command printed, and returns notes for the error.
@@ -141,7 +148,6 @@ impl Job<'_> {
             byproducts: Vec::new(),
             check: None,
             caching: Caching::Allowed,
-            relevant_parts: |_| None,
             follow_up: None,
             advice: None,
             binding: None,

@@ -55,7 +55,7 @@ fn date_of(path: &Path) -> String {
 }
 
 /// Change this whenever an entry's layout or meaning changes, so that older entries miss.
-const SCHEMA: &str = concat!("fatlink ", env!("CARGO_PKG_VERSION"), " cache 4");
+const SCHEMA: &str = concat!("fatlink ", env!("CARGO_PKG_VERSION"), " cache 5");
 
 pub struct KeyBuilder {
     hasher: blake3::Hasher,

@@ -111,6 +111,11 @@ impl Attempt<'_, '_> {
         if let Caching::Impossible(reason) = &job.caching {
             bail!("{reason}");
         }
+        for input in &job.inputs {
+            if let Input::Given(given) = input {
+                given.relevant.iter().for_each(|parts| parts.prepare(&given.data));
+            }
+        }
         let mut key = KeyBuilder::new();
         let base_name = |path: &Path| path.file_name().unwrap_or_default().as_bytes().to_vec();
         key.field(job.inputs.len().to_le_bytes());
@@ -121,10 +126,10 @@ impl Attempt<'_, '_> {
                 Input::Given(text) if text.source.is_none() => {
                     key.field(text.data.replace(folder_prefix(self.settings.scratch), ""))
                 }
-                Input::Given(given) => match (job.relevant_parts)(&given.data) {
-                    Some(parts) => key.list(parts),
-                    None => key.field(file.digest().as_bytes()),
-                },
+                Input::Given(given) => {
+                    let of_parts = given.relevant.as_ref().and_then(|parts| parts.digest(&given.data));
+                    key.field(of_parts.unwrap_or_else(|| *file.digest()).as_bytes())
+                }
                 Input::Made(_) => key.field(file.digest().as_bytes()),
             };
         }

@@ -35,8 +35,15 @@ fn run(graph: &Graph, workers: usize, scratch: &Path, cache: Option<&Path>) -> R
 fn given(path: impl Into<PathBuf>, data: &[u8]) -> Input {
     let origin = Origin::file(Path::new("user.o"));
     let source = Some((origin.clone(), origin.file));
-    Given { path: path.into(), data: data.to_vec().into(), patches: Vec::new(), source, is_whole_file: false }
-        .into()
+    Given {
+        path: path.into(),
+        data: data.to_vec().into(),
+        patches: Vec::new(),
+        source,
+        is_whole_file: false,
+        relevant: None,
+    }
+    .into()
 }
 
 fn made(path: &str) -> Input {

@@ -286,7 +286,7 @@ fn label(target: &Target) -> &[u8] {
 /// `data` comes from `part`, and is to be written to `path`.
 pub fn given(path: PathBuf, part: &Part, data: &Bytes) -> Given {
     let source = Some((part.origin.clone(), part.file().clone()));
-    Given { path, data: data.clone(), patches: Vec::new(), source, is_whole_file: false }
+    Given { path, data: data.clone(), patches: Vec::new(), source, is_whole_file: false, relevant: None }
 }
 
 /// nvlink and GNU ld can exit with success when the disk is full, and leave what they could write.

@@ -3,21 +3,24 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use rustc_hash::FxHashMap;
 
 use super::clang::ClangLink;
 use super::common::{DeviceLink, LinkedImage, Role, check_not_truncated, given, list_definitions};
 use super::shard_report::ShardReport;
-use super::{nvlink_args, split};
+use super::{cache_key, nvlink_args, split};
 use crate::bytes::{Bytes, Rope};
 use crate::format::bitcode::{self, Bitcode};
 use crate::format::fatbin::{self, Codec, Compression};
 use crate::format::symbols::State;
 use crate::format::{Format, cubin, ptx};
 use crate::input::image::DeviceImage;
-use crate::jobs::{Caching, Function, Given, Input, Job};
+use crate::jobs::{Caching, Function, Given, Input, Job, RelevantParts};
 use crate::link::nvcc::{self, NvlinkOptions};
+use crate::link::objects::ObjectId;
 use crate::link::plan_builder::{NEWEST_TESTED_CUDA, PlanBuilder};
 use crate::link::selection::{Group, Member};
 use crate::origin::printable_path;
@@ -36,6 +39,8 @@ const DEFAULT_LEVEL: i32 = 5;
 pub struct Linker {
     kept_ptx: Option<KeptPtx>,
     nvcc: NvlinkOptions,
+    /// nvlink reads the same parts of one of nvcc's objects for every GPU.
+    read_by_nvlink: FxHashMap<ObjectId, Arc<RelevantParts>>,
 }
 
 /// The PTX of the whole program, from which the driver can compile for later GPUs.
@@ -49,7 +54,11 @@ struct KeptPtx {
 
 impl Linker {
     pub fn new(builder: &mut PlanBuilder) -> Result<Linker> {
-        Ok(Linker { kept_ptx: choose_ptx(builder)?, nvcc: NvlinkOptions::default() })
+        let parts =
+            |member: &Member| (member.source.id, Arc::new(RelevantParts::new(cache_key::read_by_nvlink)));
+        let members = builder.selection.groups.iter().flat_map(|group| &group.members);
+        let read_by_nvlink = members.filter(|member| nvcc::is_from_nvcc(member.image)).map(parts).collect();
+        Ok(Linker { kept_ptx: choose_ptx(builder)?, nvcc: NvlinkOptions::default(), read_by_nvlink })
     }
 
     pub fn plan<'a>(&self, builder: &mut PlanBuilder<'a>, group: &'a Group<'a>) -> Result<LinkedImage<'a>> {
@@ -69,8 +78,8 @@ impl Linker {
                 let part = &member.source.object.part;
                 let object = given(link.member_file(builder, member, "o"), part, &part.data);
                 link.sources.push(part.data.clone());
-                link.job.relevant_parts = super::cache_key::read_by_nvlink;
-                link.add_object(Given { is_whole_file: part.origin.members.is_empty(), ..object });
+                let relevant = self.read_by_nvlink.get(&member.source.id).cloned();
+                link.add_object(Given { is_whole_file: part.origin.members.is_empty(), relevant, ..object });
                 continue;
             }
             ensure!(
