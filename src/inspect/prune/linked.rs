@@ -20,7 +20,7 @@ use crate::input::walk::Holder;
 use crate::inspect::gpu::{Choice, Gpu, Readiness};
 use crate::inspect::inventory::Member;
 use crate::origin::name_some;
-use crate::target::{Family, Sm, SmVariant};
+use crate::target::{Family, Sm, SmVariant, Target};
 
 /// The images of each container that has any. A bundle has one choice for each runtime.
 type Choices<'a> = FxHashMap<*const Holder, Vec<&'a Choice<'a>>>;
@@ -186,8 +186,12 @@ fn unneeded_in<'a>(choice: &Choice<'a>, linked_for: &[&Gpu], request: &Request) 
             let portable = needed_by(gpu, choice, true).into_iter().filter(|image| image.is(Format::Ptx));
             needed.extend(portable.filter(|_| request.keep_ptx));
         } else {
-            // Which form the driver's own link takes is not documented.
-            needed.extend(needed_by(gpu, choice, request.keep_ptx || is_leftover));
+            // Which form of a leftover the driver's own link takes is not documented.
+            needed.extend(needed_by(
+                gpu,
+                choice,
+                request.keep_ptx || is_leftover || has_other_name(gpu, choice),
+            ));
             needed.extend(doubtful_fit(gpu, choice));
             keeps_lto_ir |= gpu.0.family() == Some(Family::Nvidia);
         }
@@ -197,6 +201,16 @@ fn unneeded_in<'a>(choice: &Choice<'a>, linked_for: &[&Gpu], request: &Request) 
     };
     let needed: FxHashSet<usize> = needed.iter().map(|image| image.number).collect();
     choice.images.iter().copied().filter(|image| can_go(image) && !needed.contains(&image.number)).collect()
+}
+
+/// Whether the container has a cubin for the GPU under its other name, sm_101 or sm_110. A driver that knows only
+/// one of the names falls back on the PTX.
+fn has_other_name(gpu: &Gpu, choice: &Choice) -> bool {
+    let generation = |target: &Target| Sm::parse(&target.arch).map(|sm| sm.number / 10);
+    choice
+        .used_by(gpu)
+        .iter()
+        .any(|image| image.is(Format::Cubin) && generation(&image.target) != generation(&gpu.0))
 }
 
 /// The closest earlier cubin of the GPU's generation, if none is known to fit. NVIDIA does not promise that a

@@ -13,7 +13,7 @@ mod wheel;
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::gpu::Gpu;
 use super::inventory::File;
@@ -104,6 +104,11 @@ pub fn prune_file(file: &File, request: &Request) -> Result<Pruned> {
     let data = &file.part.data;
     let mut summary = Summary::unchanged(&file.part.origin, file.size());
     summary.images = file.members.iter().map(|member| member.images.len()).sum();
+    let images = file.members.iter().flat_map(|member| &member.images);
+    // A mistyped name may still fit some code, and then the code for the GPU that was meant would go.
+    for gpu in request.gpus.iter().filter(|_| summary.images > 0) {
+        gpu.ensure_exists(images.clone()).with_context(|| file.part.origin.to_string())?;
+    }
     let contents = match &file.members[..] {
         [member] if Format::of(data) == Format::Elf && elf::is_linked(data) => {
             linked::prune(member, request, &mut summary)?

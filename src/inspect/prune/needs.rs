@@ -5,13 +5,10 @@ use rustc_hash::FxHashSet;
 use crate::format::{Format, symbols};
 use crate::input::image::{DeviceImage, ImageFormat};
 use crate::inspect::gpu::{Choice, Gpu, Readiness};
-use crate::target::Family;
 
 /// CPU code, and images of unknown kinds, are never dropped.
 pub fn is_for_gpu(image: &DeviceImage) -> bool {
-    let is_amd_spirv = image.is(Format::Spirv) && image.target.triple.ends_with("-amd-amdhsa");
-    Readiness::of(image).is_some()
-        && (is_amd_spirv || matches!(image.target.family(), Some(Family::Nvidia | Family::Amd)))
+    Readiness::of(image).is_some() && image.target.vendor().is_some()
 }
 
 /// What `gpu` needs with any setting of the features that its name leaves open.

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::num::NonZeroUsize;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::ArgGroup;
 
 use super::terminal::{self, bytes, count};
-use crate::format::{elf, wheel};
+use crate::format::wheel;
 use crate::input::part::Part;
 use crate::inspect::gpu::Gpu;
 use crate::inspect::prune::folder::{self, Destination, Outcome};
@@ -99,11 +100,12 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     if all.summaries.is_empty() && !all.errors.is_empty() {
         return Ok(1);
     }
-    let uses_stdout = !dry_run
-        && output.as_ref().is_some_and(|path| {
-            output::regular_file_for(path).is_ok_and(|file| file.is_none() && !path.is_dir()) || path == "-"
-        });
-    if (*dry_run || has_many || !wheel_sizes.is_empty()) && !uses_stdout {
+    // The table must not mix with a result that went to standard output.
+    let is_stream = |path: &Path| {
+        path == "-" || !(path.is_dir() || output::regular_file_for(path).is_ok_and(|file| file.is_some()))
+    };
+    let is_streamed = matches!(destination, Destination::Copy(path) if is_stream(path));
+    if (*dry_run || has_many || !wheel_sizes.is_empty()) && !is_streamed {
         write_table(&all.summaries)?;
     } else {
         let Total { size, new_size, images, dropped } = Total::of(&all.summaries);
@@ -140,8 +142,10 @@ fn prune_named(
         Destination::Copy(folder) if is_wheel && folder.is_dir() => {
             output::deliver([(folder.join(path.file_name().unwrap_or_default()), contents)])?;
         }
-        Destination::Copy(output) if elf::is_linked(&part.data) => {
-            output::deliver_executable(output, contents)?
+        Destination::Copy(output)
+            if path.metadata().is_ok_and(|input| input.is_file() && input.mode() & 0o111 != 0) =>
+        {
+            output::deliver_executable(output, contents)?;
         }
         Destination::Copy(output) => output::deliver([(output, contents)])?,
         _ => {}

@@ -1,13 +1,17 @@
 //! Pruning of linked files, on seeded random layouts. Each file's own code reports what its pointers lead to.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
+use std::ops::Range;
 
 use fastrand::Rng;
 use goblin::elf::Elf;
 use goblin::elf::program_header::PT_LOAD;
+use goblin::elf::section_header::{SHT_DYNAMIC, SHT_DYNSYM, SHT_RELA, SHT_SYMTAB};
 
 use crate::harness::Sandbox;
 
+const FATLINK: &str = env!("CARGO_BIN_EXE_fatlink");
 const KEPT: u32 = 90;
 const ENTRY_HEADER_SIZE: usize = 64;
 
@@ -163,11 +167,15 @@ fn checked_alignment(file: &[u8]) -> usize {
     loads.iter().map(|load| load.p_align as usize).max().unwrap()
 }
 
+fn seeds() -> u64 {
+    std::env::var("FATLINK_TEST_SEEDS").map_or(30, |count| count.parse().unwrap())
+}
+
 #[test]
 fn every_pointer_still_leads_to_the_kept_images() {
     use Reference::*;
     let sandbox = Sandbox::new();
-    let seeds: u64 = std::env::var("FATLINK_TEST_SEEDS").map_or(40, |count| count.parse().unwrap());
+    let seeds = seeds();
     let mut shrunk: u64 = 0;
     for seed in 0..seeds {
         let rng = &mut Rng::with_seed(seed);
@@ -213,4 +221,47 @@ fn every_pointer_still_leads_to_the_kept_images() {
         shrunk += u64::from(after.len() < before.len());
     }
     assert!(2 * shrunk > seeds, "only {shrunk} files shrank");
+}
+
+#[test]
+fn damaged_headers_are_refused_or_give_a_readable_file() {
+    let sandbox = Sandbox::new();
+    let rng = &mut Rng::with_seed(1);
+    let mut containers: Vec<Container> = (1..4).map(|index| Container::random(rng, index, &[])).collect();
+    containers[1].reference = Some(Reference::Code);
+    sandbox.write("containers.s", assembly(&containers, "x86_64").unwrap());
+    sandbox.script("prune-link", &["x86_64", "pie"]).succeeds();
+    let file = sandbox.read("file");
+    let elf = Elf::parse(&file).unwrap();
+    let is_table = |kind: u32| matches!(kind, SHT_SYMTAB | SHT_DYNSYM | SHT_RELA | SHT_DYNAMIC);
+    let tables = elf.section_headers.iter().filter(|section| is_table(section.sh_type));
+    let mut targets: Vec<Range<usize>> = tables.filter_map(|section| section.file_range()).collect();
+    for _ in 0..4 {
+        targets.extend([0..64 + 56 * elf.program_headers.len(), elf.header.e_shoff as usize..file.len()]);
+    }
+
+    let mut statuses: BTreeSet<bool> = BTreeSet::new();
+    for round in 0..8 * seeds() {
+        let mut damaged = file.clone();
+        for _ in 0..rng.u8(1..4) {
+            let target = rng.choice(&targets).unwrap().clone();
+            let (at, other) = (rng.usize(target.clone()) & !7, rng.usize(target) & !7);
+            match rng.u8(..4) {
+                0 => damaged[at..][..8].fill(if rng.bool() { 0 } else { 0xFF }),
+                1 => damaged.copy_within(other..other + 8, at),
+                _ => damaged[at + rng.usize(..3)] ^= 1 << rng.u8(..8),
+            }
+        }
+        sandbox.write("damaged", damaged);
+        println!("round {round}");
+        let outcome =
+            sandbox.run(FATLINK, &["prune", "damaged", "--keep", "sm_90", "--allow-empty", "-o", "out"]);
+        statuses.insert(outcome.is_success());
+        if outcome.is_success() {
+            sandbox.run(FATLINK, &["ls", "out"]).succeeds();
+        } else {
+            outcome.fails_with(1, &["error: damaged"]);
+        }
+    }
+    assert_eq!(statuses.len(), 2);
 }

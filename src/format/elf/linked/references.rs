@@ -218,6 +218,34 @@ impl Search<'_> {
                 _ => continue,
             };
             visit(Reference { place, target, evidence });
+            if evidence == Evidence::Page {
+                self.for_each_page_offset(at, instruction & 31, |offset| {
+                    visit(Reference {
+                        place,
+                        target: target.wrapping_add(offset),
+                        evidence: Evidence::Address,
+                    });
+                });
+            }
+        }
+    }
+
+    /// The offsets that the next few instructions add to the page in `register`, until one may overwrite it.
+    fn for_each_page_offset(&self, adrp: usize, register: u32, mut visit: impl FnMut(u64)) {
+        const REACH: usize = 32;
+        for instruction in (1..=REACH).map_while(|index| self.field(adrp + 4 * index).map(u32::from_le_bytes))
+        {
+            let offset = u64::from(instruction >> 10 & 0xFFF);
+            match instruction >> 22 {
+                _ if instruction >> 5 & 31 != register => {}
+                0x244 => visit(offset),              // add
+                0x0F6 | 0x0F7 => visit(offset << 4), // ldr and str of 128 bits
+                top if top & 0xEC == 0xE4 => visit(offset << (instruction >> 30)), // other loads and stores
+                _ => {}
+            }
+            if instruction & 31 == register {
+                break;
+            }
         }
     }
 

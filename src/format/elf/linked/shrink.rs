@@ -77,6 +77,11 @@ impl Linked<'_> {
         self.move_blocks(&blocks, &mut sections)?;
         let cuts: Vec<Range<u64>> = cut_gaps.iter().map(|gap| self.cut_from(gap)).collect();
         cut_gaps.iter().try_for_each(|gap| self.split_segment(gap))?;
+        if cuts.is_empty() {
+            self.edited
+                .write(self.section_table().start, section::table(&sections, self.elf.headers.encoding));
+            return Ok((self.edited.read(0..self.data.len() as u64), stranded));
+        }
         Ok((self.write(sections, &cuts), stranded))
     }
 
