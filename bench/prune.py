@@ -6,6 +6,7 @@ usage: bench/run prune [--sizes-only | --times-only] [LIBRARY...]
 import argparse
 import hashlib
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -94,7 +95,8 @@ def build_hip_runtime() -> None:
 def use(library: Library, file: Path) -> str:
     search = f"LD_LIBRARY_PATH={WORK}:{installed(JIT_LINK) / 'nvjitlink/lib'}"
     program = f"import sys; from ctypes import *; lib = CDLL(sys.argv[1])\n{library.use}"
-    return run(["env", search, sys.executable, "-c", program, file])
+    # The recording runtime prints the magic number of a bundle, which compression changes.
+    return re.sub(r"start=\w+", "", run(["env", search, sys.executable, "-c", program, file]))
 
 
 def images(library: Library, file: Path) -> list[str]:
@@ -105,8 +107,10 @@ def images(library: Library, file: Path) -> list[str]:
     if library.wheel:
         run([CUOBJDUMP, "-xelf", f".{library.gpu}", file], folder)
     else:
-        (folder / "library").symlink_to(file)
-        run(["llvm-objdump", "--offloading", "library"], folder)
+        run(["llvm-objcopy", "--dump-section", ".hip_fatbin=bundle", file, "/dev/null"], folder)
+        target = f"--targets=hipv4-amdgcn-amd-amdhsa--{library.gpu}"
+        output = f"--output={library.gpu}"
+        run(["clang-offload-bundler", "--type=o", "--unbundle", "--input=bundle", target, output], folder)
     digests = sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in folder.glob(f"*{library.gpu}*"))
     if not digests:
         raise SystemExit(f"{file} has no code for {library.gpu}")

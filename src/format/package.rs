@@ -187,6 +187,11 @@ pub fn read(data: &Bytes) -> Result<Vec<PackagedImage>> {
     Ok(read_each(data, "package", read_container)?.into_iter().flatten().collect())
 }
 
+/// The bytes of each container in `data`.
+pub fn split(data: &Bytes) -> Result<Vec<Bytes>> {
+    read_each(data, "package", |rest| read_container(rest).map(|(size, _)| (size, rest.share(&rest[..size]))))
+}
+
 /// The size of the container that `data` starts with, and its entries.
 fn read_container(data: &Bytes) -> Result<(usize, Vec<PackagedImage>)> {
     let rest = Fields(data);

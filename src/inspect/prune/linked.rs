@@ -1,6 +1,7 @@
 //! Prunes a program or a shared library. What a kept GPU can run does not change.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::BinaryBytes;
@@ -9,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::containers::{self, Rewritten};
 use super::needs::{is_for_gpu, needed_by};
 use super::placement::{Container, Freedom, Placement};
-use super::{Request, Summary};
+use super::{Request, Summary, openmp};
 use crate::bytes::Rope;
 use crate::format::elf::Section;
 use crate::format::elf::linked::{Linked, Piece, Repacked};
@@ -20,7 +21,7 @@ use crate::input::walk::Holder;
 use crate::inspect::gpu::{Choice, Gpu, Readiness};
 use crate::inspect::inventory::Member;
 use crate::origin::name_some;
-use crate::target::{Family, Sm, SmVariant, Target};
+use crate::target::{Family, Form, Sm, SmVariant, Target};
 
 /// The images of each container that has any. A bundle has one choice for each runtime.
 type Choices<'a> = FxHashMap<*const Holder, Vec<&'a Choice<'a>>>;
@@ -30,21 +31,14 @@ pub fn prune(member: &Member, request: &Request, summary: &mut Summary) -> Resul
     let origin = &member.part.origin;
     let all = Choice::all_in(member);
     refuse_if_unserved(&all, request)?;
-    if member
-        .images
-        .iter()
-        .any(|image| image.packaged().is_some() && !image.is_relocatable && is_for_gpu(image))
-    {
-        summary.warnings.push(super::keeping_openmp(origin));
-    }
-    if member.images.iter().all(|image| image.packaged().is_some()) {
+    if !member.images.iter().any(|image| is_for_gpu(image) || image.format == ImageFormat::LtoIr) {
         return Ok(None);
     }
     let mut choices = Choices::default();
     all.iter().for_each(|choice| choices.entry(&*choice.first().holder).or_default().push(choice));
 
     let place = || origin.to_string();
-    let linked = Linked::parse(&member.part.data).with_context(place)?;
+    let mut linked = Linked::parse(&member.part.data).with_context(place)?;
     let mut placement = Placement::of(&linked, &member.holders).with_context(place)?;
     for container in placement.containers.iter_mut().filter(|container| container.pointers.is_empty()) {
         // Nothing explains why it is there, so the program may reach it in a way that no search finds.
@@ -55,7 +49,54 @@ pub fn prune(member: &Member, request: &Request, summary: &mut Summary) -> Resul
     let linked_for = gpus_with_machine_code(&linked, &placement, &choices, request).with_context(place)?;
     let (images, dropped) = choose(&placement, &choices, &linked_for, request, summary);
     let rewritten = containers::rewrite(&images, &dropped, request, summary)?;
-    lay_out(linked, &placement, &rewritten, summary).with_context(place)
+    let mut repacked = lay_out(&mut linked, &placement, &rewritten, summary);
+    repacked.extend(prune_openmp(&mut linked, member, request, summary).with_context(place)?);
+    if repacked.is_empty() {
+        return Ok(None);
+    }
+    let (contents, stranded) = linked.shrink(&repacked, placement.may_move_notes).with_context(place)?;
+    warn_of_zeros(summary, stranded, "since there is no room for more program headers");
+    Ok(Some(contents))
+}
+
+fn warn_of_zeros(summary: &mut Summary, size: u64, reason: &str) {
+    let warning = format!("{}: {} stay in the file as zeros, {reason}", summary.origin, BinaryBytes(size));
+    summary.warnings.extend((size > 0).then_some(warning));
+}
+
+/// libomptarget may load any image that fits, so only machine code that fits none of the GPUs goes.
+fn prune_openmp(
+    linked: &mut Linked,
+    member: &Member,
+    request: &Request,
+    summary: &mut Summary,
+) -> Result<Vec<Repacked>> {
+    let is_loaded = |image: &&DeviceImage| image.packaged().is_some() && !image.is_relocatable;
+    let images: Vec<&DeviceImage> = member.images.iter().filter(is_loaded).collect();
+    let mut repacked: Vec<Repacked> = Vec::new();
+    for images in images.chunk_by(|a, b| Arc::ptr_eq(&a.holder, &b.holder)) {
+        let is_kept = |image: &DeviceImage| {
+            let alone = Choice { images: vec![image] };
+            let may_run =
+                |gpu: &Gpu| !needed_by(gpu, &alone, true).is_empty() || doubtful_fit(gpu, &alone).is_some();
+            !is_for_gpu(image) || image.form() != Form::Machine || request.gpus.iter().any(may_run)
+        };
+        let dropped = images.iter().filter(|image| !is_kept(image)).count();
+        if dropped == 0 {
+            continue;
+        }
+        let reason = if dropped == images.len() {
+            "since the runtime expects at least one"
+        } else if let Some(section) = openmp::prune(linked, images, is_kept)? {
+            summary.dropped += dropped;
+            repacked.push(section);
+            continue;
+        } else {
+            "since more than one descriptor, or something else, may refer to them"
+        };
+        summary.warnings.push(format!("{}: keeping all of its OpenMP images, {reason}", summary.origin));
+    }
+    Ok(repacked)
 }
 
 fn choices_in<'a>(container: &Container, choices: &'a Choices<'a>) -> impl Iterator<Item = &'a Choice<'a>> {
@@ -227,11 +268,11 @@ fn doubtful_fit<'a>(gpu: &Gpu, choice: &Choice<'a>) -> Option<&'a DeviceImage> {
 
 /// Packs the containers of each section that changed, and points the wrappers at them.
 fn lay_out(
-    mut linked: Linked,
+    linked: &mut Linked,
     placement: &Placement,
     rewritten: &Rewritten,
     summary: &mut Summary,
-) -> Result<Option<Rope>> {
+) -> Vec<Repacked> {
     let mut repacked: Vec<Repacked> = Vec::new();
     let mut between: u64 = 0;
     for containers in placement.containers.chunk_by(|a, b| a.section == b.section) {
@@ -247,22 +288,8 @@ fn lay_out(
         between += gaps.filter(|&size| size > bundle::ALIGNMENT).sum::<u64>();
         repacked.push(Repacked { section, pieces });
     }
-    if repacked.is_empty() {
-        return Ok(None);
-    }
-    let (contents, stranded) = linked.shrink(&repacked, placement.may_move_notes)?;
-    let reasons = [
-        (between, "between containers that must keep their addresses"),
-        (stranded, "since there is no room for more program headers"),
-    ];
-    for (size, reason) in reasons.into_iter().filter(|(size, _)| *size > 0) {
-        summary.warnings.push(format!(
-            "{}: {} stay in the file as zeros, {reason}",
-            summary.origin,
-            BinaryBytes(size)
-        ));
-    }
-    Ok(Some(contents))
+    warn_of_zeros(summary, between, "between containers that must keep their addresses");
+    repacked
 }
 
 /// The containers close up on both sides of the first that keeps its address, or else towards the section's start.

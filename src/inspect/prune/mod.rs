@@ -8,6 +8,7 @@ pub mod folder;
 mod linked;
 mod needs;
 mod object;
+mod openmp;
 mod placement;
 mod wheel;
 
@@ -141,8 +142,4 @@ fn prune_found(part: &Part, request: &Request) -> Pruned {
 
 fn refusal(part: &Part, error: &anyhow::Error) -> Pruned {
     Pruned { contents: None, summaries: vec![Summary::refused(&part.origin, part.data.len() as u64, error)] }
-}
-
-fn keeping_openmp(origin: &Origin) -> String {
-    format!("{origin}: keeping all of its OpenMP images, which are already linked")
 }

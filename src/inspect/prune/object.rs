@@ -100,7 +100,8 @@ fn choose<'a>(
         let unneeded = choice.images.iter().filter(|image| is_for_gpu(image) && !is_needed(image));
         match choice.first() {
             image if image.packaged().is_some() && !image.is_relocatable => {
-                warnings.push(super::keeping_openmp(origin));
+                warnings
+                    .push(format!("{origin}: keeping all of its OpenMP images, which are already linked"));
             }
             _ => dropped.extend(unneeded),
         }

@@ -152,8 +152,9 @@ impl<'a> Placement<'a> {
         // Each section's addresses, and whether its start and its end are referred to.
         let mut bounds: Vec<(Range<u64>, [bool; 2])> =
             indices.iter().map(|&index| (elf.sections[index].addresses(), [false; 2])).collect();
-        let (Some(first), Some(last)) = (bounds.first(), bounds.last()) else { return Ok(()) };
-        let (span, notes) = (first.0.start..=last.0.end, linked.movable_notes());
+        let start = bounds.first().map_or(0, |(addresses, _)| addresses.start);
+        let span = start..=bounds.last().map_or(0, |(addresses, _)| addresses.end);
+        let notes = linked.movable_notes();
         let near = *span.start() & !(PAGE_SIZE - 1)..=*span.end();
 
         let holds_host_data =
@@ -173,10 +174,12 @@ impl<'a> Placement<'a> {
             if evidence == Evidence::Page {
                 return self.follow_page(target);
             }
-            let is_wrapper = wrappers.contains_key(&place)
-                && (evidence != Evidence::Guess || linked.word_at(place) == Some(target));
+            let is_wrapper = wrappers.contains_key(&place);
             if is_wrapper {
-                device_links.entry(place).and_modify(|address| *address = Some(target));
+                let is_whole = evidence == Evidence::Address || linked.is_pointer(&reference);
+                device_links
+                    .entry(place)
+                    .and_modify(|address| *address = address.or(is_whole.then_some(target)));
             } else {
                 for (addresses, [has_start, has_end]) in &mut bounds {
                     *has_start |= target == addresses.start;
@@ -184,7 +187,7 @@ impl<'a> Placement<'a> {
                 }
             }
             let Some(container) = self.container_at(target) else { return };
-            if is_wrapper && target == container.addresses.start && evidence != Evidence::Address {
+            if is_wrapper && target == container.addresses.start && linked.is_pointer(&reference) {
                 container.pointers.push(reference);
             } else {
                 container.restrict(container.freedom_with(target, evidence));

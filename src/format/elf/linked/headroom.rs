@@ -73,9 +73,16 @@ impl Linked<'_> {
         first.start..notes.next_back().unwrap_or(first).end
     }
 
-    /// What has to move for `count` program headers to fit. `None` if they cannot.
-    pub(super) fn headroom(&self, count: usize, may_move_notes: bool) -> Option<Headroom> {
+    /// What has to move for `count` program headers to fit. `None` if they cannot. The `vacant` ranges are
+    /// free to use.
+    pub(super) fn headroom(
+        &self,
+        count: usize,
+        vacant: &[Range<u64>],
+        may_move_notes: bool,
+    ) -> Option<Headroom> {
         let (front, limit) = self.front();
+        let limit = vacant.iter().find(|range| range.start == limit).map_or(limit, |range| range.end);
         let end = FILE_HEADER_SIZE + count as u64 * PROGRAM_HEADER_SIZE;
         let span = |sections: &[Section]| match sections {
             [] => 0..0,

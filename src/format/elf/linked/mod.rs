@@ -182,6 +182,11 @@ impl<'a> Linked<'a> {
         let offset = self.offset_of(address, 8)? as usize;
         Some(u64::from_le_bytes(*self.data[offset..].first_chunk()?))
     }
+
+    /// Changes a word that [`Linked::word_at`] has found. That goes on giving the old value.
+    pub fn set_word(&mut self, address: u64, word: u64) {
+        self.offset_of(address, 8).inspect(|&offset| self.edited.write_word(offset, word));
+    }
 }
 
 fn table_at(offset: u64, rows: usize, row_size: u64) -> Range<u64> {

@@ -126,16 +126,23 @@ impl Linked<'_> {
         Ok(())
     }
 
+    /// Whether the reference has the form of a 64-bit pointer, which [`Linked::redirect`] can change.
+    pub fn is_pointer(&self, reference: &Reference) -> bool {
+        match reference.evidence {
+            Evidence::Pointer { .. } => true,
+            Evidence::Guess => self.word_at(reference.place) == Some(reference.target),
+            Evidence::Address | Evidence::Page => false,
+        }
+    }
+
     /// Changes a 64-bit pointer, and its relocation if it has one.
     pub fn redirect(&mut self, pointer: &Reference, target: u64) {
         if let Evidence::Pointer { addend_offset: Some(offset) } = pointer.evidence {
             self.edited.write_word(offset, target);
         }
         // Linkers differ in whether they also store the value of a pointer that has an addend.
-        if self.word_at(pointer.place) == Some(pointer.target)
-            && let Some(offset) = self.offset_of(pointer.place, 8)
-        {
-            self.edited.write_word(offset, target);
+        if self.word_at(pointer.place) == Some(pointer.target) {
+            self.set_word(pointer.place, target);
         }
     }
 }

@@ -67,9 +67,11 @@ impl Linked<'_> {
                 (header.address, header.size) = (first.to, last.end() - first.to);
             }
         }
-        gaps.retain(|gap| !self.cut_from(gap).is_empty());
+        let too_small = gaps.extract_if(.., |gap| self.cut_from(gap).is_empty());
+        let vacant: Vec<Range<u64>> = too_small.map(|gap| gap.offsets).collect();
         gaps.sort_by_key(|gap| Reverse(gap.offsets.end - gap.offsets.start));
-        let plan = (1..=gaps.len()).rev().find_map(|count| self.plan(&gaps[..count], may_move_notes));
+        let plan =
+            (1..=gaps.len()).rev().find_map(|count| self.plan(&gaps[..count], &vacant, may_move_notes));
         let Plan { gaps: cut_gaps, blocks } = plan.unwrap_or_default();
         let stranded = gaps[cut_gaps.len()..].iter().map(|gap| gap.offsets.end - gap.offsets.start).sum();
 
@@ -126,12 +128,12 @@ impl Linked<'_> {
     }
 
     /// Finds room for the program headers that cutting `gaps` takes. The first gap is the largest.
-    fn plan(&self, gaps: &[Gap], may_move_notes: bool) -> Option<Plan> {
+    fn plan(&self, gaps: &[Gap], vacant: &[Range<u64>], may_move_notes: bool) -> Option<Plan> {
         let mut plan = Plan { gaps: gaps.to_vec(), blocks: Vec::new() };
         let added = gaps.iter().filter(|gap| gap.resume.is_some()).count();
         if added > 0 {
             let Headroom { slid, distance, evicted } =
-                self.headroom(self.segments.len() + added, may_move_notes)?;
+                self.headroom(self.segments.len() + added, vacant, may_move_notes)?;
             let offset = slid.start + distance;
             plan.blocks.push(Block { from: slid, offset, address: self.first_segment()?.address + offset });
             if !evicted.is_empty() {
