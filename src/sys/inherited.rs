@@ -33,13 +33,20 @@ pub fn is_ignored(signal: i32) -> bool {
 
 /// Makes `command` start with the same signals ignored as this process did.
 pub fn pass_on(command: &mut Command) -> &mut Command {
-    let restore = || {
-        for (signal, _) in OVERRIDDEN.iter().filter(|(_, was_ignored)| was_ignored.load(Ordering::Relaxed)) {
-            // SAFETY: each of these signals may be ignored.
-            unsafe { libc::signal(*signal, libc::SIG_IGN) };
-        }
-        Ok(())
-    };
     // SAFETY: `restore` neither allocates nor takes a lock.
-    unsafe { command.pre_exec(restore) }
+    unsafe {
+        command.pre_exec(|| {
+            restore();
+            Ok(())
+        })
+    }
+}
+
+/// For a child, just before its exec.
+pub fn restore() {
+    for (signal, was_ignored) in &OVERRIDDEN {
+        let action = if was_ignored.load(Ordering::Relaxed) { libc::SIG_IGN } else { libc::SIG_DFL };
+        // SAFETY: both actions are valid for each of these signals.
+        unsafe { libc::signal(*signal, action) };
+    }
 }

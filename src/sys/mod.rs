@@ -19,3 +19,4 @@ mod scratch_list;
 pub mod signals;
 pub mod trace;
 pub mod unfinished;
+mod vfork;

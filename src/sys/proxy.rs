@@ -4,49 +4,49 @@
 //! stop, it dies if we do, and if a signal kills it the same signal kills us. Nothing is cleaned up or printed.
 
 use std::ffi::c_void;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::{io, mem, ptr};
 
 use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitId, WaitIdOptions};
+use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 
-use super::{inherited, signals};
+use super::{inherited, signals, vfork};
 
 /// The child's process ID. Until there is a child: zero, or minus the signal that is waiting for it.
 static CHILD: AtomicI32 = AtomicI32::new(0);
 
 pub fn run(command: &mut Command) -> io::Result<ExitStatus> {
-    die_with_us(inherited::pass_on(command));
+    let us = process::getpid();
+    let prepare = || {
+        inherited::restore();
+        die_with(us)
+    };
     let forwarding = Forwarding::start();
     // The signal thread, if there is one, may be acting on a signal that came earlier.
     signals::block_if_signalled();
-    let mut child = command.spawn()?;
-    let pid = Pid::from_child(&child);
+    // SAFETY: `prepare` only makes system calls.
+    let pid = unsafe { vfork::spawn(command, &prepare) }?;
     if let waiting @ ..0 = CHILD.swap(pid.as_raw_pid(), Ordering::SeqCst) {
         send(pid.as_raw_pid(), -waiting);
     }
     // Stop forwarding before the child is reaped, after which its ID could be another process's.
     retry_on_intr(|| process::waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT))?;
     drop(forwarding);
-    let status = child.wait()?;
+    let ended = retry_on_intr(|| process::waitpid(Some(pid), WaitOptions::empty()))?;
+    let status = ExitStatus::from_raw(ended.ok_or(Errno::CHILD)?.1.as_raw());
     if let Some(signal) = status.signal() {
         die_of(signal);
     }
     Ok(status)
 }
 
-fn die_with_us(command: &mut Command) {
-    let us = process::getpid();
-    let arrange = move || {
-        // A sandbox may refuse this, which is no reason to fail a link.
-        let _ = process::set_parent_process_death_signal(Some(Signal::KILL));
-        if process::getppid() == Some(us) { Ok(()) } else { Err(Errno::SRCH.into()) }
-    };
-    // SAFETY: `arrange` only makes system calls.
-    unsafe { command.pre_exec(arrange) };
+fn die_with(parent: Pid) -> io::Result<()> {
+    // A sandbox may refuse this, which is no reason to fail a link.
+    let _ = process::set_parent_process_death_signal(Some(Signal::KILL));
+    if process::getppid() == Some(parent) { Ok(()) } else { Err(Errno::SRCH.into()) }
 }
 
 /// Forwards signals until dropped. Holds the actions that they had before.
