@@ -22,11 +22,14 @@ enum Node<'a> {
 
 type Edges<'a> = FxHashMap<Node<'a>, Vec<Node<'a>>>;
 
+/// A member's index, and the name of a weak function in it.
+type WeakCopy<'a> = (usize, &'a [u8]);
+
 pub struct Registers<'a> {
     /// The lowest limit of the kernels that may call each function.
     limits: FxHashMap<Node<'a>, u32>,
     /// What each member's copy of a weak function needs, with all that it may call.
-    needs: FxHashMap<(usize, &'a [u8]), u32>,
+    needs: FxHashMap<WeakCopy<'a>, u32>,
 }
 
 impl<'a> Registers<'a> {
@@ -34,7 +37,7 @@ impl<'a> Registers<'a> {
         let mut limits: Vec<(u32, Node)> = Vec::new();
         // nvlink takes a strong definition, or else the one with the fewest registers.
         let mut own: FxHashMap<Node, (bool, u32)> = FxHashMap::default();
-        let mut copies: Vec<((usize, &[u8]), u32, Vec<Node>)> = Vec::new();
+        let mut copies: Vec<(WeakCopy, u32, Vec<Node>)> = Vec::new();
         let (mut callees, mut callers) = (Edges::default(), Edges::default());
         let mut add_call = |caller: Node<'a>, callee: Node<'a>| {
             callees.entry(caller).or_default().push(callee);
