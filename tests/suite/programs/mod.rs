@@ -13,7 +13,7 @@ use std::fs;
 use self::observation::Observation;
 use self::pool::{Role, Runtime, Unit};
 use self::program::{Place, Program};
-use self::rule::Linked;
+use self::rule::{Linked, UNNEEDED};
 use crate::harness::Sandbox;
 
 const DEFAULT_SEEDS: u64 = 18;
@@ -44,7 +44,7 @@ enum Failure {
     DoesNotRun(String),
 }
 
-/// `tools` is `fatlink` or `stock`.
+/// `tools` is `fatlink`, `dlink` or `stock`.
 fn link<'a>(sandbox: &Sandbox, program: &'a Program, tools: &str) -> Result<Linked<'a>, Failure> {
     let mut messages = String::new();
     let mut step = |output: &str, units: Vec<Unit>, named: Vec<Unit>, inputs: Vec<String>| {
@@ -93,6 +93,19 @@ fn false_alarm(sandbox: &Sandbox, linked: &Linked) -> Option<String> {
     (!outcome.is_success()).then(|| format!("fatlink check fails:\n{}{}", outcome.stdout, outcome.stderr))
 }
 
+/// Like nvcc's, this link takes every archive member, needed or not.
+fn faults_of_device_link(sandbox: &Sandbox, program: &Program, must_link: bool) -> Vec<String> {
+    match link(sandbox, program, "dlink") {
+        Ok(linked) => linked.faults().into_iter().filter(|fault| !fault.ends_with(UNNEEDED)).collect(),
+        Err(Failure::Refused(messages)) if must_link || messages.contains("panicked") => vec![messages],
+        Err(Failure::Refused(messages)) => {
+            println!("fatlink nvcc -dlink: {messages}");
+            Vec::new()
+        }
+        Err(Failure::DoesNotRun(output)) => vec![format!("the program fails:\n{output}")],
+    }
+}
+
 fn check(runtime: Runtime) {
     let seeds = std::env::var("FATLINK_TEST_SEEDS").map_or(DEFAULT_SEEDS, |count| count.parse().unwrap());
     let (sandbox, pool) = (Sandbox::new(), pool::units(runtime));
@@ -124,6 +137,10 @@ fn check(runtime: Runtime) {
             }
             Err(Failure::Refused(messages)) => println!("{runtime:?} seed {seed}, fatlink: {messages}"),
             Err(Failure::DoesNotRun(output)) => faults.push(format!("the program fails:\n{output}")),
+        }
+        if runtime == Runtime::Cuda {
+            let found = faults_of_device_link(&sandbox, &program, stock.is_some());
+            faults.extend(found.into_iter().map(|fault| format!("with fatlink nvcc -dlink: {fault}")));
         }
         if !faults.is_empty() {
             let units: Vec<String> = program.units.iter().map(|placed| format!("  {placed:?}\n")).collect();

@@ -7,6 +7,8 @@ use super::observation::Observation;
 use super::pool::{Definition, Unit};
 use super::program::{Place, Program};
 
+pub const UNNEEDED: &str = "is linked for nothing";
+
 pub struct Linked<'a> {
     pub program: &'a Program,
     pub seen: Observation,
@@ -23,7 +25,7 @@ impl Linked<'_> {
                 None if !place.is_optional() => vec!["is not in the program".to_owned()],
                 None => Vec::new(),
                 Some(_) if place.is_optional() && !unit.defines_pick() => {
-                    vec!["is linked for nothing".to_owned()]
+                    vec![UNNEEDED.to_owned()]
                 }
                 Some(_) if !unit.has_kernels() => Vec::new(),
                 Some(_) => self.lost_code(unit, *place),
