@@ -23,11 +23,11 @@ def device_link(nvcc: str, inputs: list[str], *options: str) -> Command:
 def two_steps(inputs: list[str], linker: str, *options: str) -> Work:
     """`-dlink` and then the host link, as CMake has them."""
 
-    def work(nvcc: str) -> Action:
-        host_link = ["g++", f"-fuse-ld={linker}", *inputs, "out/link.o", *RUNTIME, "-o", "out/app"]
-        return lambda: [call(command) for command in [device_link(nvcc, inputs, *options), host_link]]
+    def link(nvcc: str) -> None:
+        call(device_link(nvcc, inputs, *options))
+        call(["g++", f"-fuse-ld={linker}", *inputs, "out/link.o", *RUNTIME, "-o", "out/app"])
 
-    return work
+    return lambda nvcc: lambda: link(nvcc)
 
 
 def one_step(inputs: list[str], linker: str) -> Work:
