@@ -179,9 +179,12 @@ fn every_pointer_still_leads_to_the_kept_images() {
     let mut shrunk: u64 = 0;
     for seed in 0..seeds {
         let rng = &mut Rng::with_seed(seed);
-        let cpu = if seed % 5 == 4 { "aarch64" } else { "x86_64" };
-        let references = [Code, Data, CodeInside, DataInside, Unwrapped, Load, FromGot];
-        let references = if cpu == "x86_64" { &references[..] } else { &references[..5] };
+        let all = [Code, Data, CodeInside, DataInside, Unwrapped, Load, FromGot];
+        let (cpu, references) = match seed % 10 {
+            4 | 8 => ("aarch64", &all[..5]),
+            9 => ("powerpc64le", &all[..0]),
+            _ => ("x86_64", &all[..]),
+        };
         let containers: Vec<Container> =
             (0..rng.usize(1..7)).map(|index| Container::random(rng, index + 1, references)).collect();
         let linker =
