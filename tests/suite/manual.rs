@@ -34,7 +34,7 @@ fn check_runner(runner: &str, text_before: &str, commands: &str) {
     let text = fs::read_to_string(Path::new(ROOT).join(runner)).unwrap();
     if runner.starts_with("tests/cases/") {
         let heading = text_before.lines().rfind(|line| line.starts_with("## ")).unwrap();
-        let is_call = |line: &str| line.starts_with("run_block ") && line.ends_with(&format!(" '{heading}'"));
+        let is_call = |line: &str| line.contains("run_block ") && line.ends_with(&format!(" '{heading}'"));
         assert!(text.lines().any(is_call), "{runner} does not run the block under {heading:?}");
     } else {
         commands.lines().for_each(|line| assert_contains(&text, &[line.split(" #").next().unwrap().trim()]));

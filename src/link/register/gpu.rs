@@ -17,7 +17,6 @@ pub const CUDA_REGISTER: &str = "__cudaRegisterFatBinary";
 pub const HIP_REGISTER: &str = "__hipRegisterFatBinary";
 
 const CUDA_KERNEL: &str = "__cudaRegisterFunction";
-const HIP_MAGIC: u32 = 0x4849_5046;
 
 const HANDLE_SLOT: Address = Label::State.at(0);
 const HANDLE: Value = Value::Stored(HANDLE_SLOT);
@@ -157,8 +156,8 @@ pub fn hip(registration: &Registration) -> Program {
         images_section: bundle::SECTION,
         images_type: SHT_PROGBITS,
         images_alignment: bundle::ALIGNMENT,
-        descriptor_section: ".hipFatBinSegment",
-        descriptor: descriptor(HIP_MAGIC, 1, Word::Number(0)),
+        descriptor_section: cuda_records::HIP_SECTION,
+        descriptor: descriptor(cuda_records::HIP_MAGIC, 1, Word::Number(0)),
         state_size: 8,
         functions: vec![register, vec![unregister]],
         exports: registration.hooks.iter().map(export).collect(),
