@@ -56,7 +56,7 @@ impl Program {
         }
     }
 
-    // With this and `run` inlined, each program holds only its own code.
+    // With this and the functions that choose by program inlined, each program holds only its own code.
     #[inline(always)]
     pub fn main(self) -> ExitCode {
         let result = self.run();
@@ -91,6 +91,7 @@ impl Program {
     }
 
     /// The arguments after `fatlink nvcc`, or those of the `nvcc` shim. They may not be parsed as ours.
+    #[inline(always)]
     fn arguments_for_nvcc(self) -> Option<Vec<OsString>> {
         let mut args = std::env::args_os();
         let is_nvcc = match self {
