@@ -89,12 +89,8 @@ impl<'a> DeviceLinkObject<'a> {
         let Some(runtime) = &self.selection.optional_runtime else { return Ok(Vec::new()) };
         for ImageNames { group, list } in images {
             if nvcc::has_runtime(runtime, &group.target, list.split_str("\0"))? {
-                return Ok(runtime
-                    .offload
-                    .hooks
-                    .iter()
-                    .map(|hook| (hook.clone(), HookScope::Public))
-                    .collect());
+                let scope = |hook: &[u8]| nvcc::hook_scope(hook, runtime, self.selection, self.request);
+                return Ok(runtime.offload.hooks.iter().map(|hook| (hook.clone(), scope(hook))).collect());
             }
         }
         Ok(Vec::new())

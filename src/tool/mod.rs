@@ -23,7 +23,7 @@ use anyhow::{Error, Result};
 use clap::CommandFactory;
 
 use crate::link;
-use crate::link::toolchain::WRAPPER_PROGRAM;
+use crate::link::toolchain::{NVCC_PROGRAM, WRAPPER_PROGRAM};
 use crate::sys::{changes, report, signals};
 
 #[doc(hidden)]
@@ -112,7 +112,7 @@ impl Program {
             return usage.use_stderr().into();
         }
         // An input that has changed is the likely cause of any other error.
-        let name = self.arguments_for_nvcc().map_or(self.name(), |_| link::nvcc_driver::PROGRAM);
+        let name = self.arguments_for_nvcc().map_or(self.name(), |_| NVCC_PROGRAM);
         report::error(name, &changes::verify().err().unwrap_or(error));
         1
     }

@@ -66,6 +66,8 @@ pub struct NvccLink {
     pub compresses_all: bool,
     /// What to do about an object without code for one of `gpus`.
     pub missing_gpus: Severity,
+    /// The hooks are not to be seen outside the program or shared library, as under `-fvisibility=hidden`.
+    pub hides_hooks: bool,
     /// Where the device-link object goes.
     pub object: PathBuf,
 }

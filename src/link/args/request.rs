@@ -9,8 +9,8 @@ use super::host_cpu::Host;
 use super::linker::LinkLine;
 use super::options::{Options, Severity};
 use super::{response, wrapper};
-use crate::link::toolchain::WRAPPER_PROGRAM;
 use crate::link::toolchain::linker::{Flavor, Linker};
+use crate::link::toolchain::{NVCC_PROGRAM, WRAPPER_PROGRAM};
 use crate::sys::report;
 
 pub struct Request {
@@ -68,7 +68,8 @@ impl Request {
         if let (true, Some(warning)) = (self.line.fatal_warnings, warnings.first()) {
             anyhow::bail!("{warning} (an error because of --fatal-warnings)");
         }
-        warnings.iter().for_each(|warning| report::message(WRAPPER_PROGRAM, "warning", warning));
+        let program = if self.options.for_nvcc.is_some() { NVCC_PROGRAM } else { WRAPPER_PROGRAM };
+        warnings.iter().for_each(|warning| report::message(program, "warning", warning));
         Ok(())
     }
 

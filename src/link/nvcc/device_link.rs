@@ -21,8 +21,6 @@ pub fn take_all_cuda_code(inputs: &mut Inputs, link: &NvccLink) {
         offload.hooks.retain(|hook| Hook::of(hook) == Some(Hook::Cuda));
         offload.tables.retain(|_| !offload.images.is_empty());
     }
-    // A library that nvlink does not find is for the host.
-    inputs.missing.retain(|name| !name.starts_with("-l"));
 
     let hooks_of = |id: usize| inputs.objects[id].offload.iter().flat_map(|offload| &offload.hooks);
     let named = inputs.sequence.iter().filter_map(|element| match element {

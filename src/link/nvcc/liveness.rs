@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 use super::host_names::HostNames;
 use crate::format::symbols::Symbol;
 use crate::format::{Format, elf, host_references};
-use crate::link::args::linker::LinkLine;
+use crate::link::args::request::Request;
 use crate::link::objects::ObjectId;
 use crate::link::selection::{Group, Member, Selection};
 use crate::sys::parallel;
@@ -16,14 +16,21 @@ use crate::sys::parallel;
 const MANY_PATTERNS: usize = 300;
 
 /// `group` may be any GPU's that has all of nvcc's objects, since the kernels are the same for all.
-pub fn keeps_all_kernels(line: &LinkLine, selection: &Selection, group: &Group) -> bool {
+pub fn keeps_all_kernels(request: &Request, selection: &Selection, group: &Group) -> bool {
+    let line = &request.line;
     // Code that is linked against our output later may name any kernel.
     line.shared
         || line.relocatable
+        || (request.options.for_nvcc.is_some() && has_plain_object(selection))
         // Keeping a kernel is always safe, so that is the answer for symbols that cannot be read.
         || plain_code_may_name_kernels(selection, group).unwrap_or(true)
         // This only saves time. If it fails, nvlink decides.
         || has_nothing_to_drop(group).unwrap_or(false)
+}
+
+/// Under nvcc, nvlink keeps every kernel if it is given any object or archive member without relocatable code.
+fn has_plain_object(selection: &Selection) -> bool {
+    selection.inputs.objects.iter().any(|object| !object.may_offload() && !elf::is_shared(&object.part.data))
 }
 
 /// Only relocatable CUDA code records which kernels and variables it names. Any other code, in a shared

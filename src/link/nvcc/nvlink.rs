@@ -38,7 +38,7 @@ impl NvlinkOptions {
                 .iter()
                 .filter(|source| source.offload.images.iter().any(is_from_nvcc));
             let lacks_an_object = of_nvcc.any(|source| !linked.contains(&source.id));
-            let decide = || liveness::keeps_all_kernels(&builder.request.line, builder.selection, group);
+            let decide = || liveness::keeps_all_kernels(builder.request, builder.selection, group);
             if has_other_code
                 || lacks_an_object
                 || !group.rebinding.is_empty()

@@ -1,6 +1,7 @@
 //! The hooks that the registration object is to define.
 
 use anyhow::{Result, bail};
+use object::elf::STB_LOCAL;
 use rustc_hash::FxHashSet;
 
 use crate::format::elf::Elf;
@@ -11,7 +12,10 @@ use crate::link::selection::{Reason, Selection, Source};
 use crate::origin::name_some;
 
 pub fn hook_scope(hook: &[u8], source: &Source, selection: &Selection, request: &Request) -> HookScope {
-    if request.options.for_nvcc.is_some() || matches!(source.reason, Reason::InSharedLibrary(_)) {
+    if let Some(link) = &request.options.for_nvcc {
+        return if link.hides_hooks { HookScope::Private } else { HookScope::Public };
+    }
+    if matches!(source.reason, Reason::InSharedLibrary(_)) {
         return HookScope::Public;
     }
     // A yielding hook finds its module by a public name, which another shared library must not supply.
@@ -50,6 +54,7 @@ pub fn members_behind_shared<'s, 'a>(selection: &'s Selection<'a>) -> impl Itera
 /// member's constructor forever. Each module in the `output` has its ID there.
 pub fn check_modules_are_linked(selection: &Selection, output: &[u8]) -> Result<()> {
     let Ok(elf) = Elf::parse(output) else { return Ok(()) };
+    check_hooks_are_exported(selection, &elf)?;
     // A linker script may have merged the section into another.
     let Some(section) = elf.section_named(hooks::MODULE_SECTION) else { return Ok(()) };
     let ids: FxHashSet<&[u8]> = elf.contents(section)?.split(|&byte| byte == 0).collect();
@@ -63,6 +68,28 @@ pub fn check_modules_are_linked(selection: &Selection, output: &[u8]) -> Result<
     match Source::names(missing) {
         Some(names) => bail!(
             "the linker took a shared library's copy of {names}, so the device code would never be registered; name the archive before that library"
+        ),
+        None => Ok(()),
+    }
+}
+
+/// The constructors of a library that the link takes over must be able to find our hooks.
+fn check_hooks_are_exported(selection: &Selection, output: &Elf) -> Result<()> {
+    let in_library = |source: &Source| match source.reason {
+        Reason::InSharedLibrary(library) => Some(library),
+        _ => None,
+    };
+    if !selection.taken.iter().any(|source| in_library(source).is_some()) {
+        return Ok(());
+    }
+    let table = output.dynamic_symbol_table()?;
+    let defined = table.iter().filter(|symbol| symbol.is_defined() && symbol.binding != STB_LOCAL);
+    let exported: FxHashSet<&[u8]> = defined.map(|symbol| table.name(&symbol)).collect::<Result<_>>()?;
+    let is_hidden = |source: &&Source| source.offload.hooks.iter().any(|hook| !exported.contains(&hook[..]));
+    match selection.taken.iter().filter(is_hidden).find_map(in_library) {
+        Some(library) => bail!(
+            "the link takes over the device code of {}, but does not export the symbols for that; add __cudaRegisterLinkedBinary* to the version script's global names",
+            selection.inputs.objects[library].part.origin
         ),
         None => Ok(()),
     }

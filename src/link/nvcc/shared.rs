@@ -90,13 +90,19 @@ impl<'a> SharedModules<'a> {
     }
 
     /// Warnings for the device variables that both the link and a shared library have a copy of.
-    pub fn second_copies(&self, inputs: &Inputs, groups: &[Group]) -> Result<Vec<String>> {
+    /// In place of nvcc's, a link takes a library over by having all of its modules.
+    pub fn second_copies(&self, inputs: &Inputs, groups: &[Group], is_for_nvcc: bool) -> Result<Vec<String>> {
         let mut warnings: Vec<String> = Vec::new();
         let Some(group) = groups.iter().find(|group| group.images().any(super::is_from_nvcc)) else {
             return Ok(warnings);
         };
+        let linked: FxHashSet<&[u8]> =
+            group.members.iter().flat_map(|member| &member.source.offload.hooks).map(Vec::as_slice).collect();
         for (&library, modules) in &self.libraries {
             let hooks: FxHashSet<&[u8]> = modules.iter().map(|module| module.hook).collect();
+            if is_for_nvcc && (hooks.is_subset(&linked) || modules.iter().any(|module| module.is_unlinked)) {
+                continue;
+            }
             let mut variables: Vec<String> = Vec::new();
             for member in &group.members {
                 let Source { offload, reason, object, .. } = member.source;
@@ -110,7 +116,7 @@ impl<'a> SharedModules<'a> {
             }
             if !variables.is_empty() {
                 warnings.push(format!(
-                    "{} and the output each have their own copy of these device variables: {}; to share them, name an archive of all the library's objects after the library, and none before it",
+                    "{} and the output each have their own copy of these device variables: {}; to share them, name an archive of all the library's objects after the library only, without --whole-archive, and -lcudadevrt if the library has it",
                     inputs.objects[library].part.origin,
                     name_some(variables)
                 ));

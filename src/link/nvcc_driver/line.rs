@@ -51,6 +51,20 @@ fn is_among(list: &str, name: &[u8]) -> bool {
     list.split_ascii_whitespace().any(|known| known.as_bytes() == name)
 }
 
+/// Pairs each of the options `with_value` with the next word, unless it has a value after `=`. All of NVIDIA's
+/// tools have this syntax.
+pub fn items(words: impl IntoIterator<Item = OsString>, with_value: &str) -> Vec<Item> {
+    let mut words = words.into_iter();
+    let next = || {
+        let mut item = Item { words: vec![words.next()?] };
+        if item.is(with_value) && item.value_of(with_value).is_none() {
+            item.words.extend(words.next());
+        }
+        Some(item)
+    };
+    std::iter::from_fn(next).collect()
+}
+
 /// An input, or an option with its value.
 #[derive(Clone)]
 pub struct Item {
@@ -77,8 +91,16 @@ impl Item {
         self.name_and_value().filter(|_| self.is(names))?.1
     }
 
-    /// The value of `-l` or `-L`, which may follow the letter directly.
-    pub fn value_of_letter(&self, letter: u8, long_name: &str) -> Option<&[u8]> {
+    pub fn library(&self) -> Option<&[u8]> {
+        self.value_of_letter(b'l', "library")
+    }
+
+    pub fn folder(&self) -> Option<&[u8]> {
+        self.value_of_letter(b'L', "library-path")
+    }
+
+    /// The value of `-l` or `-L` may follow the letter directly.
+    fn value_of_letter(&self, letter: u8, long_name: &str) -> Option<&[u8]> {
         const START_WITH_L: &str = "ldir lib lineinfo link lto ltoir";
         let (name, value) = self.name_and_value()?;
         match self.words[0].as_bytes() {
@@ -108,16 +130,10 @@ impl Item {
     }
 }
 
-fn items(words: Vec<OsString>) -> Vec<Item> {
-    let mut words = words.into_iter();
-    let next = || {
-        let mut item = Item { words: vec![words.next()?] };
-        if item.is(WITH_VALUE) && item.value_of(WITH_VALUE).is_none() {
-            item.words.extend(words.next());
-        }
-        Some(item)
-    };
-    std::iter::from_fn(next).collect()
+/// The `-l` or `-L` options among `items`, with one value in each word.
+pub fn list_of(items: &[Item], letter: u8, value_of: fn(&Item) -> Option<&[u8]>) -> Vec<OsString> {
+    let values = items.iter().filter_map(value_of).flat_map(|list| list.split_str(","));
+    values.map(|value| os_string(&[&[b'-', letter], value].concat())).collect()
 }
 
 pub fn words_of<'a>(items: impl IntoIterator<Item = &'a Item>) -> impl Iterator<Item = &'a OsString> {
@@ -133,7 +149,7 @@ pub struct GivenLine {
 
 impl GivenLine {
     pub fn parse(args: Vec<OsString>) -> GivenLine {
-        let mut items = items(args);
+        let mut items = items(args, WITH_VALUE);
         let own_options = take_own_options(&mut items);
         GivenLine { items, own_options }
     }
@@ -150,11 +166,11 @@ impl GivenLine {
         let mut of_environment: Vec<Item> = Vec::new();
         for text in ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].into_iter().filter_map(std::env::var_os) {
             let words = response::split(text.as_bytes(), NVCC_QUOTES)?.map(|word| os_string(&word));
-            of_environment.extend(expand(items(words.collect()), &mut reader, 1)?);
+            of_environment.extend(expand(items(words, WITH_VALUE), &mut reader, 1)?);
         }
         let is_link = !is_no_link(&expanded) && !is_no_link(&of_environment);
         let line = Line { items: expanded, of_environment, own_options };
-        let is_linked = |item: &Item| item.is_link_input() || item.value_of_letter(b'l', "library").is_some();
+        let is_linked = |item: &Item| item.is_link_input() || item.library().is_some();
         let has_inputs = line.items.iter().any(is_linked) || !line.sources().is_empty();
         Ok((is_link && has_inputs).then_some(line))
     }
@@ -173,7 +189,7 @@ fn expand(given: Vec<Item>, reader: &mut Reader, depth: usize) -> Result<Vec<Ite
         };
         for file in files.split_str(",") {
             let words = reader.read(Path::new(OsStr::from_bytes(file)), depth)?;
-            expanded.extend(expand(items(words), reader, depth + 1)?);
+            expanded.extend(expand(items(words, WITH_VALUE), reader, depth + 1)?);
         }
     }
     Ok(expanded)
@@ -191,7 +207,7 @@ pub struct Line {
 
 impl Line {
     pub fn find(&self, names: &str) -> Option<&Item> {
-        self.items.iter().chain(&self.of_environment).find(|item| item.is(names))
+        self.items.iter().chain(&self.of_environment).rfind(|item| item.is(names))
     }
 
     /// After `-x`, nvcc compiles every input, whatever its name.

@@ -17,8 +17,10 @@ use super::args::linker;
 use super::args::request::Request;
 use super::objects::Inputs;
 use super::selection::Corrections;
+use super::toolchain::NVCC_PROGRAM;
 use super::toolchain::cuda::Toolkit;
 use super::{load, nvcc, verify};
+use crate::format::Format;
 use crate::origin::printable_path;
 use crate::sys::process::{self, Command, shell_word};
 use crate::sys::scratch::Scratch;
@@ -26,9 +28,6 @@ use crate::sys::unfinished::Unfinished;
 use crate::sys::{changes, file, output, report, signals, trace};
 use line::{GivenLine, Item, Line, words_of};
 use steps::Steps;
-
-/// What messages call this command.
-pub const PROGRAM: &str = "fatlink nvcc";
 
 /// A link that fatlink can do in nvcc's place.
 struct Link {
@@ -50,14 +49,16 @@ pub fn run(args: Vec<OsString>) -> Result<u8> {
     let to_nvcc = || -> Error { Command::new(&nvcc).args(words_of(&given.items)).exec() };
     let Some(line) = given.as_link()? else { return Err(to_nvcc()) };
 
-    signals::watch(PROGRAM)?;
+    signals::watch(NVCC_PROGRAM)?;
     let scratch = Scratch::new(size_of_inputs(&line))?;
     match Link::plan(&nvcc, &line, scratch.path()) {
         Ok(Some(link)) => return super::traced(&link.request, || link.run(scratch.path())),
         Ok(None) => {}
-        Err(reason) => {
-            report::message(PROGRAM, "note", format_args!("the real nvcc does this link, since {reason:#}"))
-        }
+        Err(reason) => report::message(
+            NVCC_PROGRAM,
+            "note",
+            format_args!("the real nvcc does this link, since {reason:#}"),
+        ),
     }
     drop(scratch);
     Err(to_nvcc())
@@ -110,10 +111,16 @@ impl Link {
     fn load(&self) -> Result<Inputs> {
         let Request { line, options, .. } = &self.request;
         let mut inputs = load::load(line, None, &[])?;
-        // No host linker is sure to complain of a missing file.
-        for item in line.items.iter().filter(|_| !inputs.missing.is_empty()) {
-            if let linker::Item::File { arg, .. } = item {
-                file::read(Path::new(&line.args[*arg]))?;
+        // No host linker is sure to complain of a file that is missing, or is no object.
+        let loaded: FxHashSet<&Path> = inputs.files.iter().map(|file| file.path.as_path()).collect();
+        for item in &line.items {
+            let linker::Item::File { arg, .. } = item else { continue };
+            let path = Path::new(&line.args[*arg]);
+            if !loaded.contains(path) {
+                let is_script =
+                    path.extension().is_some_and(|extension| extension != "o" && extension != "obj");
+                let is_known = Format::of(&file::read(path)?) != Format::Unknown;
+                ensure!(is_known || is_script, "{} is no object file", printable_path(path));
             }
         }
         options.for_nvcc.iter().for_each(|link| nvcc::take_all_cuda_code(&mut inputs, link));
@@ -157,8 +164,13 @@ fn compile_first(nvcc: &Path, line: &Line, scratch: &Path) -> Result<(Option<Com
     let objects: FxHashSet<PathBuf> = sources.iter().map(|source| object_of(source)).collect();
     ensure!(objects.len() == sources.len(), "two of its sources have the same name");
 
+    let is_relocatable = line
+        .find("rdc relocatable-device-code")
+        .is_some_and(|item| item.value_of("rdc relocatable-device-code") == Some(b"true"));
     let is_for_link = |item: &Item| {
-        item.input().is_some() || item.is("o output-file odir output-directory dlink device-link link")
+        item.input().is_some()
+            || item.is("o output-file odir output-directory dlink device-link link")
+            || (is_relocatable && item.is("res-usage resource-usage"))
     };
     let mut compile = Command::new(nvcc);
     compile.args(words_of(line.items.iter().filter(|item| !is_for_link(item))));

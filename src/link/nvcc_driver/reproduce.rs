@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 use bstr::ByteSlice;
 
-use super::line::Item;
+use super::line::{Item, list_of};
 use crate::link::args::request::Request;
 use crate::link::reproduce::{self, Mirror, Syntax, add_libraries, forwarded_argument};
 use crate::sys::path::os_string;
@@ -16,13 +16,7 @@ use crate::sys::path::os_string;
 /// to the nvcc of the replay.
 pub fn pack_if_asked(request: &Request, items: &[Item]) -> Result<()> {
     reproduce::pack_as(Syntax::Nvcc, request, |mirror, _, _| {
-        let mut libraries: Vec<OsString> = Vec::new();
-        for (letter, long_name) in [(b'L', "library-path"), (b'l', "library")] {
-            let values = items.iter().filter_map(|item| item.value_of_letter(letter, long_name));
-            let words =
-                values.flat_map(|list| list.split_str(",")).map(|value| [&[b'-', letter], value].concat());
-            libraries.extend(words.map(|word| os_string(&word)));
-        }
+        let libraries = [list_of(items, b'L', Item::folder), list_of(items, b'l', Item::library)].concat();
         add_libraries(mirror, libraries, Vec::new());
         items.iter().flat_map(|item| relocate(mirror, item)).collect()
     })
@@ -37,7 +31,7 @@ fn relocate(mirror: &mut Mirror, item: &Item) -> Vec<OsString> {
         words
     };
     let placed = item.value_of("o output-file odir output-directory");
-    if let Some(list) = placed.or(item.value_of_letter(b'L', "library-path")) {
+    if let Some(list) = placed.or(item.folder()) {
         with_list(list, |mirror, path| {
             mirror.place(Path::new(&os_string(path))).into_os_string().into_encoded_bytes()
         })

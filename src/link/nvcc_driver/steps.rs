@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use bstr::ByteSlice;
 
-use super::line::{Item, words_of};
+use super::line::{Item, list_of, words_of};
 use crate::origin::Printable;
 use crate::sys::path::os_string;
 use crate::sys::process::{Command, shell_word};
@@ -34,6 +34,8 @@ pub struct Steps {
     pub fatbinary: Vec<OsString>,
     /// Where the device-link object goes.
     pub object: PathBuf,
+    /// nvcc compiles that object with the host compiler's options, which may hide its symbols.
+    pub hides_hooks: bool,
     /// Absent under `-dlink`.
     host_link: Option<Vec<u8>>,
     placeholders: [Placeholder; 3],
@@ -81,6 +83,7 @@ impl Steps {
             _ => bail!("nvcc has steps to take besides a device link and a host link"),
         };
         let object = stub.rsplit_once_str(" -o ").context("nvcc names no device-link object")?.1;
+        let visibility = stub.rsplit_once_str("-fvisibility=").map(|(_, rest)| rest);
         let arguments = |command: &[u8]| -> Result<Vec<OsString>> {
             Ok(split(&fill_in(command, &placeholders), command)?.split_off(1))
         };
@@ -90,6 +93,7 @@ impl Steps {
             nvlinks: commands[..nvlinks].iter().map(|command| arguments(command)).collect::<Result<_>>()?,
             fatbinary: split(fatbinary, fatbinary)?.split_off(1),
             object: split(object, object)?.into_iter().collect(),
+            hides_hooks: visibility.is_some_and(|rest| !rest.starts_with(b"default")),
             host_link,
             placeholders,
         }))
@@ -116,16 +120,13 @@ impl Steps {
 
 fn take_lists(items: &mut Vec<Item>) -> [Placeholder; 3] {
     let inputs = items.extract_if(.., |item| item.is_link_input()).flat_map(|item| item.words).collect();
-    let mut options = |letter: u8, long_name: &str| -> Vec<OsString> {
-        let values: Vec<&[u8]> =
-            items.iter().filter_map(|item| item.value_of_letter(letter, long_name)).collect();
+    let mut options = |letter: u8, value_of: fn(&Item) -> Option<&[u8]>| -> Vec<OsString> {
+        let words = list_of(items, letter, value_of);
         // nvcc leaves these characters to the shell.
-        if values.iter().any(|value| value.is_empty() || value.find_byteset(b"\"\\$`").is_some()) {
+        if words.iter().any(|word| word.len() == 2 || word.as_bytes().find_byteset(b"\"\\$`").is_some()) {
             return Vec::new();
         }
-        let values = values.iter().flat_map(|value| value.split_str(","));
-        let words = values.map(|value| os_string(&[&[b'-', letter], value].concat())).collect();
-        items.retain(|item| item.value_of_letter(letter, long_name).is_none());
+        items.retain(|item| value_of(item).is_none());
         words
     };
     [
@@ -133,12 +134,12 @@ fn take_lists(items: &mut Vec<Item>) -> [Placeholder; 3] {
         Placeholder {
             given: "-lfatlink-libraries",
             printed: "-lfatlink-libraries",
-            words: options(b'l', "library"),
+            words: options(b'l', Item::library),
         },
         Placeholder {
             given: "-Lfatlink-folders",
             printed: "-L\"fatlink-folders\"",
-            words: options(b'L', "library-path"),
+            words: options(b'L', Item::folder),
         },
     ]
 }

@@ -107,48 +107,70 @@ fn fatbin_of(program: &mut Program, hook: &[u8], scope: HookScope) -> Value {
     Value::Stored(Label::Import(program.imports.len() - 1).at(FATBIN_POINTER))
 }
 
-/// What the yielding hooks share.
+/// What the yielding hooks share: a function that offers a module to a public hook, and its arguments.
 struct Offer {
-    /// How many modules another file has taken over.
+    function: Address,
+    public_hook: Address,
+    /// Points to the name of the module's record.
+    name: Address,
+    module: Module,
+    /// How many modules another file has taken over. Unless that is all, the library registers itself too.
     accepted: Address,
-    found: Address,
-    dlsym: Address,
-    do_nothing: Address,
 }
 
 impl Offer {
     fn new(program: &mut Program) -> Offer {
-        Offer {
-            accepted: program.add_state(1),
-            found: program.add_state(1),
-            // libcudart needs `dlsym` too, so it is there even where libc lacks it.
-            dlsym: program.add_pointer(Pointer { symbol: b"dlsym".to_vec(), is_weak: true }),
-            do_nothing: program.add_function(Vec::new()),
-        }
-    }
+        const DEFAULT_SCOPE: Value = Value::Number(0);
+        const LATER_FILES: Value = Value::Number(-1);
+        let [public_hook, name, callback, fatbin, accepted, first, later] =
+            [(); 7].map(|()| program.add_state(1));
+        // The second word of a `Dl_info` is the address at which a file is loaded.
+        let [hook_info, later_info] = [(); 2].map(|()| program.add_state(4));
+        let base = |info: Address| info.label.at(info.offset + 8);
+        // libcudart needs libdl too, so these are there even where libc lacks them.
+        let [dlsym, dladdr] = ["dlsym", "dladdr"]
+            .map(|name| Value::Stored(program.add_pointer(Pointer { symbol: name.into(), is_weak: true })));
+        let find = |scope: Value, result: Address| Step::Call {
+            function: Callee::At(dlsym),
+            args: vec![scope, Value::Stored(name)],
+            result: Some(result),
+        };
+        let (null, do_nothing) = (Value::Number(0), Value::Address(program.add_function(Vec::new())));
 
-    /// Passes the module to a public hook, unless that is meant for another copy of the module. It is meant for
-    /// the copy whose record the loader finds, which a pointer of ours would not show under `-Bsymbolic`.
-    fn step(&self, program: &mut Program, hook: &[u8], module: Module) -> Step {
-        let Offer { accepted, found, dlsym, do_nothing } = *self;
-        let public = program.add_pointer(Pointer { symbol: [b"__real_", hook].concat(), is_weak: true });
-        let name = Value::Address(program.add_string(&descriptor_symbol(hook)));
-        let (null, do_nothing) = (Value::Number(0), Value::Address(do_nothing));
         // nvcc's hooks ignore the two arguments in the middle, and call the last.
         let pass_on = vec![
-            call_at(Value::Stored(public), [Value::Stored(module.callback), null, null, do_nothing]),
-            Step::Store { value: do_nothing, to: module.callback },
+            call_at(Value::Stored(public_hook), [Value::Stored(callback), null, null, do_nothing]),
             Step::Store { value: Value::OneMoreThan(accepted), to: accepted },
         ];
-        let compare = vec![
-            Step::Store { value: Value::Pointee(found, FATBIN_FIELD), to: found },
-            when(Value::Difference(found, module.fatbin), 0, pass_on),
+        // The hook is not meant for us if its own file has a copy of the module.
+        let unless_it_has_a_copy = vec![
+            find(LATER_FILES, later),
+            Step::Store { value: null, to: base(later_info) },
+            call_at(dladdr, [Value::Stored(later), Value::Address(later_info)]),
+            call_at(dladdr, [Value::Stored(public_hook), Value::Address(hook_info)]),
+            unless(Value::Difference(base(later_info), base(hook_info)), 0, pass_on),
         ];
-        let function = Callee::At(Value::Stored(dlsym));
-        let look_up = vec![
-            Step::Call { function, args: vec![null, name], result: Some(found) },
-            unless(Value::Stored(found), 0, compare),
+        // Nor if the loader finds another copy first. Under `-Bsymbolic` a pointer of ours would not show that.
+        let if_ours_is_first = vec![
+            Step::Store { value: Value::Pointee(first, FATBIN_FIELD), to: first },
+            when(Value::Difference(first, fatbin), 0, unless_it_has_a_copy),
         ];
-        unless(Value::Stored(public), 0, vec![unless(Value::Stored(dlsym), 0, look_up)])
+        let look_up = vec![find(DEFAULT_SCOPE, first), unless(Value::Stored(first), 0, if_ours_is_first)];
+        let function = program.add_function(vec![unless(dlsym, 0, look_up)]);
+        Offer { function, public_hook, name, module: Module { callback, fatbin }, accepted }
+    }
+
+    fn step(&self, program: &mut Program, hook: &[u8], module: Module) -> Step {
+        let public = Value::Stored(
+            program.add_pointer(Pointer { symbol: [b"__real_", hook].concat(), is_weak: true }),
+        );
+        let arguments = [
+            (public, self.public_hook),
+            (Value::Address(program.add_string(&descriptor_symbol(hook))), self.name),
+            (Value::Stored(module.callback), self.module.callback),
+            (Value::Stored(module.fatbin), self.module.fatbin),
+        ];
+        let stores = arguments.into_iter().map(|(value, to)| Step::Store { value, to });
+        unless(public, 0, stores.chain([call_at(Value::Address(self.function), [])]).collect())
     }
 }

@@ -40,7 +40,13 @@ impl Selection<'_> {
                 let subject = format!("{} [{} {}]", object.part.origin, image.kind, image.target);
                 lines.push(match uses.get(&std::ptr::from_ref(image)) {
                     Some((reason, gpus)) => {
-                        format!("taken {subject} for {}: {}", gpus.join(", "), self.describe(*reason))
+                        let why = match reason {
+                            Reason::Named if !object.part.origin.members.is_empty() => {
+                                "all of its archive's members are taken".to_owned()
+                            }
+                            reason => self.describe(*reason),
+                        };
+                        format!("taken {subject} for {}: {why}", gpus.join(", "))
                     }
                     None if links.contains_key(&id) => {
                         format!(

@@ -40,9 +40,7 @@ pub fn select<'a>(
     // taken for the host as well, which may take further members, so repeat until nothing is added.
     let mut for_device: BTreeMap<ObjectId, Source> = BTreeMap::new();
     let for_nvcc = request.options.for_nvcc.as_ref();
-    // nvcc's device link has all modules anyway.
-    let shared =
-        if for_nvcc.is_some() { SharedModules::default() } else { SharedModules::of(inputs, &request.line)? };
+    let shared = SharedModules::of(inputs, &request.line)?;
     let mut taken_over: BTreeSet<ObjectId> = shared.unlinked_libraries().collect();
     loop {
         let forced: Corrections =
@@ -85,7 +83,7 @@ pub fn select<'a>(
 
         let (mut warnings, warned_of) = gaps::warnings(inputs, &taken, &groups);
         warnings.extend(gpus_without_code);
-        warnings.extend(shared.second_copies(inputs, &groups)?);
+        warnings.extend(shared.second_copies(inputs, &groups, for_nvcc.is_some())?);
         warnings.extend(runtimes::check(inputs, &taken)?);
         let host_objects: Vec<ObjectId> = host.taken.iter().map(|&(id, _)| id).collect();
         let mut groups: Vec<Group> =

@@ -69,11 +69,21 @@ impl Toolkit {
 
     /// The real nvcc: that of the first toolkit which has one.
     pub fn nvcc() -> Result<PathBuf> {
+        // A site's nvcc may be a script with no nvlink beside it. ccache's link would lead back to fatlink.
+        let real = |folder: &PathBuf| {
+            find_in([folder], "nvcc")?.canonicalize().ok().filter(|path| path.ends_with("nvcc"))
+        };
+        let named = VARIABLES.into_iter().filter_map(variable).map(|root| root.join("bin"));
+        let in_path = || folders_in("PATH").iter().find_map(real);
+        if let Some(nvcc) = find_in(&named.collect::<Vec<PathBuf>>(), "nvcc").or_else(in_path) {
+            return Ok(nvcc);
+        }
         let folders: Vec<PathBuf> = Toolkit::candidates(None).iter().map(Toolkit::bin).collect();
         find_in(&folders, "nvcc").with_context(|| {
-            let folders: Vec<String> = folders.iter().map(|folder| printable_path(folder).to_string()).collect();
+            let folders: Vec<String> =
+                folders.iter().map(|folder| printable_path(folder).to_string()).collect();
             format!(
-                "the real nvcc not found; looked beside the nvlink in PATH and in {}; name a CUDA toolkit with CUDA_PATH",
+                "the real nvcc not found; looked in PATH and in {}; name a CUDA toolkit with CUDA_PATH",
                 folders.join(", ")
             )
         })

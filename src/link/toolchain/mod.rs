@@ -20,6 +20,9 @@ use crate::sys::process::Command;
 /// The file name of the linker wrapper, which every linker shim is a symlink to.
 pub const WRAPPER_PROGRAM: &str = "fatlink-ld";
 
+/// What messages call the command that stands in for nvcc.
+pub const NVCC_PROGRAM: &str = "fatlink nvcc";
+
 fn is_executable(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
 }

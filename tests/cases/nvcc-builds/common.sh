@@ -23,3 +23,5 @@ is_ours() {
 }
 
 BOTH='sm_80:_Z4usedPi sm_80:_Z5firstPi'
+# With any plain host code on the line, such as libcudart_static.a, no kernel is dropped.
+ALL="$BOTH sm_80:_Z7unnamedPi"
