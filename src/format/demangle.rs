@@ -27,6 +27,21 @@ fn demangle_with(name: &[u8], options: DemangleOptions) -> String {
     }
 }
 
+/// Whether a C++ name is that of a variable which is `static` in a namespace, or lies in an unnamed one.
+pub fn is_static_variable(name: &[u8]) -> bool {
+    let Some(mut rest) = name.strip_prefix(b"_ZN") else { return name.starts_with(b"_ZL") };
+    // Each namespace is its length and then its name.
+    loop {
+        let (digits, after) = rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
+        let length = str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok());
+        match length.and_then(|length| after.split_at_checked(length)) {
+            Some((namespace, _)) if namespace.starts_with(b"_GLOBAL__N_") => return true,
+            Some((_, next)) => rest = next,
+            None => return rest.starts_with(b"L"),
+        }
+    }
+}
+
 /// Like [`demangle`], and without the `__nv_static_N_MODULE_` that `nvcc -dc` puts before a private name.
 pub fn demangle_without_module(name: &[u8]) -> String {
     let own_name = || {

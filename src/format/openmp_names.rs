@@ -15,6 +15,8 @@ const REGION_START: &[u8] = b"__omp_offloading_";
 pub struct PrivateName<'a> {
     /// As in its offload entry.
     pub name: &'a [u8],
+    /// The weak symbol by whose address the host knows it.
+    pub symbol: &'a [u8],
     /// The symbol of the function or the variable.
     pub owner: &'a [u8],
     pub stem: Stem<'a>,
@@ -53,7 +55,7 @@ impl<'a> PrivateName<'a> {
         let (owner, _line) = rest.rsplit_once_str("_l")?;
         let text = &name[..name.len() - rest.len()];
         let stem = Stem { text, id: (REGION_START.len(), text.len()) };
-        may_be_private(owner).then_some(PrivateName { name, owner, stem })
+        may_be_private(owner).then_some(PrivateName { name, symbol, owner, stem })
     }
 
     fn of_pointer(name: &'a [u8]) -> Option<PrivateName<'a>> {
@@ -61,7 +63,7 @@ impl<'a> PrivateName<'a> {
         let stem = Stem { text: name, id: (owner.len() + 1, owner.len() + 1 + id.len()) };
         // Its entry has a symbol too, which starts with a dot.
         (!id.is_empty() && id.iter().all(u8::is_ascii_hexdigit) && !name.starts_with(b"."))
-            .then_some(PrivateName { name, owner, stem })
+            .then_some(PrivateName { name, symbol: name, owner, stem })
     }
 }
 

@@ -29,6 +29,8 @@ pub enum Scope {
     LinkInputs,
     /// All containers in the places where compilers put them, and bare images.
     All,
+    /// Also the fat binaries and bundles in host bitcode, which have no offset in the file.
+    Registered,
     /// Also containers and images among other data, which takes reading all of it.
     Hidden,
 }
@@ -110,7 +112,7 @@ impl<'a> Carrier<'a> {
         let has_sections = matches!(&self, Carrier::Elf(elf) if !elf.sections.is_empty());
         match self {
             Carrier::Elf(elf) => walk.elf(&elf)?,
-            Carrier::Bitcode(_, modules) => walk.bitcode(modules)?,
+            Carrier::Bitcode(bitcode, modules) => walk.bitcode(&bitcode, modules)?,
             Carrier::Other => walk.other()?,
         }
         if walk.found.is_empty() && !has_sections {
@@ -154,7 +156,7 @@ impl Scope {
             Reader::Packages { is_linked } => !is_linked || self != Scope::LinkInputs,
             Reader::Fatbins { is_linked: false } | Reader::BundleSection => self != Scope::Packages,
             Reader::Fatbins { .. } | Reader::Bundles | Reader::Bare(_) => {
-                matches!(self, Scope::All | Scope::Hidden)
+                matches!(self, Scope::All | Scope::Registered | Scope::Hidden)
             }
             Reader::Search => self == Scope::Hidden,
         }
@@ -198,15 +200,22 @@ impl Walk<'_> {
         Ok(())
     }
 
-    fn bitcode(&mut self, modules: Vec<Module>) -> Result<()> {
-        let wants_vendors = matches!(self.scope, Scope::All | Scope::Hidden);
-        for module in modules {
-            let is_vendors =
-                |name: &Vec<u8>| VENDOR_SECTIONS.iter().any(|(known, _)| known.as_bytes() == name);
+    fn bitcode(&mut self, bitcode: &Bitcode, modules: Vec<Module>) -> Result<()> {
+        for (name, reader) in VENDOR_SECTIONS {
+            if !modules.iter().any(|module| module.has_section(name)) {
+                continue;
+            }
             ensure!(
-                !(wants_vendors && module.section_names.iter().any(is_vendors)),
+                !matches!(self.scope, Scope::All | Scope::Hidden),
                 "cannot read a fat binary inside host bitcode; inspect the linked file instead"
             );
+            if self.scope == Scope::Registered {
+                for data in bitcode.variables_in(name)? {
+                    self.read(reader, || Ok(data.into()), Some((name.as_bytes(), None)))?;
+                }
+            }
+        }
+        for module in modules {
             for packages in module.packages {
                 self.read(
                     UNLINKED_PACKAGES,

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use bstr::ByteSlice;
 use rustc_hash::FxHashMap;
 
 use super::definitions::{self, Definitions};
@@ -13,10 +14,10 @@ use super::gpu::Choice;
 use super::host_entries;
 use super::inventory::{Inventory, Member};
 use super::{emptied, self_registered};
-use crate::format::Format;
 use crate::format::elf::Elf;
 use crate::format::entries::Entry;
 use crate::format::hooks::Hook;
+use crate::format::{Format, demangle};
 use crate::origin::Origin;
 use crate::sys::parallel::JobLimit;
 use crate::target::OffloadKind;
@@ -49,6 +50,8 @@ fn check_host_file<'a>(member: &'a Member, jobs: JobLimit, findings: &mut Findin
     if registrations.extract_if(.., |registration| registration.awaits_link).count() > 0 {
         findings.cannot_check(origin, Unchecked::AwaitsLink);
     }
+    registrations.iter_mut().for_each(|table| table.entries.retain(|entry| !is_unused_static(entry)));
+    registrations.retain(|table| !table.entries.is_empty());
     let kinds: BTreeSet<OffloadKind> = registrations.iter().map(|table| table.entries[0].kind).collect();
     let (candidates, mut others): (Vec<&Choice>, Vec<&Choice>) = (choices.iter())
         .filter(|choice| !choice.first().is_relocatable)
@@ -87,6 +90,15 @@ fn check_host_file<'a>(member: &'a Member, jobs: JobLimit, findings: &mut Findin
         findings.cannot_check(origin, Unchecked::NoEntries);
     }
     Ok(())
+}
+
+/// Clang registers a static CUDA or HIP variable with a constructor even if no host code uses it, and the device
+/// need not keep such a one. One that the host uses has a suffix on its device name.
+fn is_unused_static(entry: &Entry) -> bool {
+    entry.kind != OffloadKind::OpenMp
+        && entry.size > 0
+        && demangle::is_static_variable(entry.name)
+        && !["__static__", ".static."].iter().any(|suffix| entry.name.contains_str(suffix))
 }
 
 /// The index of the container that a table is registered with. Only the constructor's machine code says so,

@@ -1,5 +1,6 @@
 //! For each runtime, a job that puts the linked images into its container and writes the registration object.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -13,6 +14,7 @@ use super::selection::Selection;
 use crate::bytes::{Bytes, Rope};
 use crate::format::entries::Table;
 use crate::format::hooks::Hook;
+use crate::format::openmp_names::PrivateName;
 use crate::format::package::PackagedImage;
 use crate::format::{bundle, fatbin};
 use crate::jobs::{Binding, Caching, Function, Job};
@@ -234,6 +236,10 @@ fn registration(runtime: Runtime, is_separate: bool, builder: &PlanBuilder) -> R
     }
     registration.is_device_link_object = request.options.for_nvcc.is_some();
 
+    if runtime == Runtime::OpenMp {
+        registration.hidden = private_openmp_symbols(selection)?;
+    }
+
     // A later link may collect garbage.
     let has_later_link = request.line.relocatable || registration.is_device_link_object;
     if (request.line.gc_sections || has_later_link) && !is_separate {
@@ -244,6 +250,18 @@ fn registration(runtime: Runtime, is_separate: bool, builder: &PlanBuilder) -> R
         registration.retained.dedup();
     }
     Ok(registration)
+}
+
+/// If these were exported, the dynamic loader would bind all libraries that compile one private region to the first.
+fn private_openmp_symbols(selection: &Selection) -> Result<Vec<Vec<u8>>> {
+    let mut symbols: BTreeSet<&[u8]> = BTreeSet::new();
+    for object in selection.host_objects.iter().map(|&id| &selection.inputs.objects[id]) {
+        let offload = object.offload()?;
+        if !offload.tables.is_empty() || offload.has_renamed_table {
+            symbols.extend(PrivateName::all_in(object.symbols()?).iter().map(|name| name.symbol));
+        }
+    }
+    Ok(symbols.into_iter().map(<[u8]>::to_vec).collect())
 }
 
 /// The tables that may hold entries for a runtime, and whether they mix layouts or hold other runtimes' too.

@@ -19,10 +19,15 @@ pub fn to_linker(request: &Request) -> Error {
     announce_linker(request).map_or_else(|error| error, |command| command.exec())
 }
 
-/// The host linker's command, which is also printed under `--wrapper-verbose`.
-fn announce_linker(request: &Request) -> Result<Command> {
+pub fn linker_command(request: &Request) -> Result<Command> {
     let mut command = Command::new(&request.linker()?.path);
     command.args(&request.line.args);
+    Ok(command)
+}
+
+/// The host linker's command, which is also printed under `--wrapper-verbose`.
+fn announce_linker(request: &Request) -> Result<Command> {
+    let command = linker_command(request)?;
     if request.options.verbose {
         report::line(command.shell_line());
     }

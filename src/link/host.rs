@@ -18,7 +18,7 @@ use super::selection::{Corrections, Selection, Source};
 use super::stand_in::Placed;
 use super::toolchain::WRAPPER_PROGRAM;
 use super::toolchain::linker::Flavor;
-use super::verify::{self, Expectation, ImageNames, Verdict};
+use super::verify::{self, Account, Expectation, ImageNames, Verdict};
 use crate::bytes::Bytes;
 use crate::format::elf::Editor;
 use crate::format::{Format, bundle, depfile, entries, package};
@@ -194,6 +194,7 @@ impl<'a> HostLink<'a> {
                     .with_context(|| printable_path(&self.output).to_string())?;
             }
             self.amend_dependency_file()?;
+            self.amend_map_file()?;
             unchecked.keep();
             Ok(Outcome::Linked)
         })
@@ -207,7 +208,7 @@ impl<'a> HostLink<'a> {
         if self.output == Path::new("-") || !matches!(output::regular_file_for(&self.output), Ok(Some(_))) {
             // A stream cannot be read back, or written a second time.
             let mut command = command.clone();
-            return match self.settle(Verdict::AskLinker(None), command.args(["-o", "/dev/null"]))? {
+            return match self.settle(Verdict::Unreadable, command.args(["-o", "/dev/null"]))? {
                 Some(_) => bail!(
                     "the linker took other device code than fatlink, and {} cannot be written again; link to a regular file",
                     printable_path(&self.output)
@@ -223,7 +224,7 @@ impl<'a> HostLink<'a> {
         if Format::of(&made) == Format::Elf {
             check_not_truncated(&made, &self.output)?;
         }
-        let verdict = expectation.compare(&made, &self.request.line)?;
+        let verdict = expectation.compare(&made, self.request)?;
         if matches!(verdict, Verdict::Agrees) {
             nvcc::check_modules_are_linked(self.selection, &made)?;
         }
@@ -235,16 +236,17 @@ impl<'a> HostLink<'a> {
         match verdict {
             Verdict::Agrees => Ok(None),
             Verdict::Differs(corrections) => Ok(Some(Outcome::Mispredicted(corrections, Vec::new()))),
-            Verdict::AskLinker(complaint) => {
+            Verdict::AskLinker(_) | Verdict::Unreadable => {
                 let ask =
                     || verify::ask_linker(command, self.request.flavor(), self.selection, &self.stand_ins);
-                match (trace::span("ask the linker", ask)?, complaint) {
-                    ((corrections, files), _) if !corrections.is_empty() || !files.is_empty() => {
-                        Ok(Some(Outcome::Mispredicted(corrections, files)))
-                    }
-                    (_, Some(complaint)) => bail!(complaint),
-                    (_, None) => Ok(None),
+                let Account { corrections, files, untold } = trace::span("ask the linker", ask)?;
+                if !corrections.is_empty() || !files.is_empty() {
+                    return Ok(Some(Outcome::Mispredicted(corrections, files)));
                 }
+                if let Verdict::AskLinker(Some(complaint)) = verdict {
+                    bail!(complaint);
+                }
+                self.request.warn(verdict.unconfirmed(self.selection, &untold).as_slice()).map(|()| None)
             }
         }
     }
@@ -255,10 +257,8 @@ impl<'a> HostLink<'a> {
         if self.request.options.verbose {
             report::line(command.shell_line());
         }
-        trace::span("link host", || match verify::may_lack_hooks(self.selection, &self.request.line) {
-            true => command.run_collecting_errors(),
-            false => Ok((command.run()?, Vec::new())),
-        })
+        let may_fail = verify::may_lack_hooks(self.selection, &self.request.line);
+        trace::span("link host", || self.stand_ins.run(command, may_fail))
     }
 
     /// Whether the images are huge is known only once they are compressed, so a dry run cannot show it.
@@ -337,6 +337,14 @@ impl<'a> HostLink<'a> {
             editor.retain(index);
         }
         output::replace(&self.output, editor.finish()?)
+    }
+
+    fn amend_map_file(&self) -> Result<()> {
+        let path = self.request.line.map_file.as_deref().filter(|_| !self.selection.stand_ins.is_empty());
+        match path.and_then(|path| output::regular_file_for(path).ok()?).filter(|path| path.is_file()) {
+            Some(path) => output::replace(&path, self.stand_ins.name_originals(&file::read(&path)?)),
+            None => Ok(()),
+        }
     }
 
     /// The registration objects and stand-ins will be gone, which a build system would take as a reason to link again.

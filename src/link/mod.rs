@@ -101,23 +101,47 @@ pub fn run(invoked_as: &Path, args: Vec<OsString>) -> Result<u8> {
 /// Runs the linker as it is, and returns its status. `None` if its output shows device code that we did not
 /// see. That output is removed.
 fn link_without_device_code(request: &Request) -> Result<Option<u8>> {
-    let path = &request.line.output;
+    let (line, linker) = (&request.line, request.linker().ok());
+    let path = &line.output;
     let before = Stamp::at(path);
     let status = handover::run_linker(request)?;
+    if status == 0 && load::script_may_hide_inputs(line, linker) {
+        let mut command = handover::linker_command(request)?;
+        let is_stream = load::is_stream(path);
+        command.args(["-o", "/dev/null"].into_iter().filter(|_| is_stream));
+        let mut added = verify::files_with_device_code(&command)?;
+        if !added.is_empty() {
+            let known = load::load(line, linker, &[])?.files;
+            added.retain(|path| {
+                !known.iter().any(|file| file.path.canonicalize().is_ok_and(|real| real == *path))
+            });
+        }
+        if let Some(file) = added.first() {
+            ensure!(
+                !is_stream,
+                "the linker added {}, which has device code, and {} cannot be written again; name that input on the command line",
+                printable_path(file),
+                printable_path(path)
+            );
+            return remove_output(path).map(|()| None);
+        }
+    }
     // The output may be a stream, or a script may have named another.
     if status != 0
         || Stamp::at(path).is_none_or(|after| Some(after) == before)
-        || !(verify::shows_device_code(path)
-            || load::finds_hidden_device_code(&request.line, request.linker().ok()))
+        || !(verify::shows_device_code(path) || load::finds_hidden_device_code(line, linker))
     {
         return Ok(Some(status));
     }
+    remove_output(path).map(|()| None)
+}
+
+fn remove_output(path: &Path) -> Result<()> {
     // Linkers differ in whether they replace a symbolic link or write through it.
     let written = output::regular_file_for(path).ok().flatten();
     written
         .map_or(Ok(()), std::fs::remove_file)
-        .with_context(|| format!("cannot remove {}", printable_path(path)))?;
-    Ok(None)
+        .with_context(|| format!("cannot remove {}", printable_path(path)))
 }
 
 fn link(request: &Request, inputs: &Inputs, corrections: &Corrections) -> Result<Outcome> {

@@ -103,7 +103,11 @@ impl Object {
     /// Whether it has linked images that should serve each of the link's GPUs.
     pub fn has_linked_images(&self) -> bool {
         self.offload.as_ref().is_ok_and(|offload| offload.has_renamed_table || offload.has_linked_container)
-            && !is_nvidia_library(&self.part.origin.file)
+            && !self.is_from_nvidia_library()
+    }
+
+    pub fn is_from_nvidia_library(&self) -> bool {
+        is_nvidia_library(&self.part.origin.file)
     }
 
     pub fn supplies_hooks(&self) -> bool {
@@ -199,7 +203,7 @@ pub struct InputFile {
     pub args: Vec<usize>,
     /// It is found by its file name on the search path.
     pub is_searched: bool,
-    /// The linker cannot be given another file for it: a script has its path, or a member is unreadable.
+    /// The linker cannot be given another file for it: a script has its name, or a member is unreadable.
     pub is_fixed: bool,
 }
 
@@ -256,8 +260,13 @@ impl Inputs {
 
     /// Whether the linker can be given an edited copy of the object.
     pub fn can_replace(&self, id: ObjectId) -> bool {
+        self.file_of(id).is_some_and(|file| !file.is_fixed)
+    }
+
+    /// `None` for a shared library.
+    pub fn file_of(&self, id: ObjectId) -> Option<&InputFile> {
         let file = self.files.get(self.files.partition_point(|file| file.objects.end <= id));
-        file.is_some_and(|file| file.objects.contains(&id) && !file.is_fixed)
+        file.filter(|file| file.objects.contains(&id))
     }
 
     /// Whether the linker may read inputs that are not among these.

@@ -99,9 +99,8 @@ pub struct Group<'a> {
     /// For the member with each index, the definitions to make strong or weak so that the device linker
     /// chooses the same one as the host.
     pub rebinding: BTreeMap<usize, BTreeMap<&'a [u8], State>>,
-    /// A weak definition is overridden or not depending on whether the host takes an archive member, and
-    /// that member leaves no trace in the output.
-    pub depends_on_silent_member: bool,
+    /// The archive members that override a weak definition if the host takes them, and leave no trace in the output.
+    pub silent_overriders: Vec<ObjectId>,
     /// The errors from archive members that might have defined what the group lacks, but cannot be read.
     pub unread: Vec<String>,
 }
@@ -115,7 +114,7 @@ impl<'a> Group<'a> {
             is_separate: false,
             members,
             rebinding: BTreeMap::new(),
-            depends_on_silent_member: false,
+            silent_overriders: Vec::new(),
             unread: Vec::new(),
         }
     }

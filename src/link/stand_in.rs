@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 
 use anyhow::Result;
 
@@ -12,6 +13,7 @@ use crate::bytes::{Bytes, Rope};
 use crate::format::archive::{self, NewMember};
 use crate::sys::output;
 use crate::sys::path::folder_of;
+use crate::sys::process::Command;
 
 pub struct StandIn<'a> {
     pub original: &'a InputFile,
@@ -69,6 +71,41 @@ impl<'a> Placed<'a> {
             stand_in.original.args.iter().for_each(|&arg| args[arg] = path.into());
         }
         args
+    }
+
+    /// Runs the linker. Its messages are returned, not printed, if they could name a stand-in or `holds_messages`.
+    pub fn run(&self, linker: &Command, holds_messages: bool) -> Result<(ExitStatus, Vec<u8>)> {
+        if self.0.is_empty() && !holds_messages {
+            return Ok((linker.run()?, Vec::new()));
+        }
+        let (status, messages) = linker.run_collecting_errors()?;
+        Ok((status, self.name_originals(&messages)))
+    }
+
+    /// What the linker has written, as if it had read the originals.
+    pub fn name_originals(&self, text: &[u8]) -> Vec<u8> {
+        let bytes = |path: &'_ Path| path.as_os_str().as_bytes().to_vec();
+        let originals: BTreeMap<Vec<u8>, Vec<u8>> =
+            self.paths().map(|(copy, original)| (bytes(copy), bytes(original))).collect();
+        let Some((first, last)) = originals.keys().next().zip(originals.keys().next_back()) else {
+            return text.to_vec();
+        };
+        // A map file can be large, so search it once, for the start that all the paths share.
+        let shared = first.iter().zip(last).take_while(|(a, b)| a == b).count();
+        let longest = originals.keys().map(Vec::len).max().unwrap_or_default();
+        let (mut named, mut done): (Vec<u8>, usize) = Default::default();
+        for at in memchr::memmem::find_iter(text, &first[..shared]) {
+            let rest = text[at..text.len().min(at + longest)].to_vec();
+            let found = originals.range(..=rest).next_back();
+            if let Some((copy, original)) =
+                found.filter(|(copy, _)| at >= done && text[at..].starts_with(copy))
+            {
+                named.extend(text[done..at].iter().chain(original));
+                done = at + copy.len();
+            }
+        }
+        named.extend(&text[done..]);
+        named
     }
 
     pub fn write(&self) -> Result<()> {

@@ -123,6 +123,15 @@ impl<'a> Bitcode<'a> {
         modules.map(module::read).collect::<Result<_>>().context(DAMAGED)
     }
 
+    /// The contents of the variables in a section, which must be arrays of bytes.
+    pub fn variables_in(&self, section: &str) -> Result<Vec<Vec<u8>>> {
+        let mut found: Vec<Vec<u8>> = Vec::new();
+        for block in self.blocks.iter().filter(|block| block.id == MODULE_BLOCK) {
+            found.extend(module::read_section(block, section).context(DAMAGED)?.packages);
+        }
+        Ok(found)
+    }
+
     /// Whether it has more debug information than bare line directives.
     pub fn has_debug_info(&self) -> Result<bool> {
         let mut modules = self.blocks.iter().filter(|block| block.id == MODULE_BLOCK);

@@ -24,7 +24,18 @@ pub struct Module {
     pub packages: Vec<Vec<u8>>,
 }
 
+impl Module {
+    pub fn has_section(&self, name: &str) -> bool {
+        self.section_names.iter().any(|known| known == name.as_bytes())
+    }
+}
+
 pub(super) fn read(module: &Subblock) -> Result<Module> {
+    read_section(module, package::SECTION)
+}
+
+/// Like [`read`], with the variables of another section as the packages.
+pub(super) fn read_section(module: &Subblock, wanted: &str) -> Result<Module> {
     let mut info = BlockInfo::default();
     let mut block = module.enter(&info);
     let mut found = Module::default();
@@ -38,7 +49,7 @@ pub(super) fn read(module: &Subblock) -> Result<Module> {
         match item {
             Item::Record(record) if record.code == SECTION_NAME => {
                 let name = record.to_bytes();
-                if name == package::SECTION.as_bytes() {
+                if name == wanted.as_bytes() {
                     package_section = Some(found.section_names.len() as u64 + 1);
                 }
                 budget.spend(&name)?;
@@ -63,7 +74,7 @@ pub(super) fn read(module: &Subblock) -> Result<Module> {
             _ => {}
         }
     }
-    ensure!(found.packages.len() == initializers.len(), "an embedded package is not an array of bytes");
+    ensure!(found.packages.len() == initializers.len(), "embedded device code is not an array of bytes");
     Ok(found)
 }
 

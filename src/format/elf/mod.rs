@@ -21,4 +21,4 @@ pub use file::Elf;
 pub use header::{end_of_tables, is_linked, is_shared, machine};
 pub use rearrange::Move;
 pub use section::Section;
-pub use symbols::{Place, SymbolTable};
+pub use symbols::{Place, Symbol, SymbolTable};

@@ -67,6 +67,7 @@ pub struct LinkLine {
     pub defsyms: Vec<(Vec<u8>, Vec<u8>)>,
     pub wraps: Vec<Vec<u8>>,
     pub dependency_file: Option<PathBuf>,
+    pub map_file: Option<PathBuf>,
     /// The linker will print its version or help, and link nothing.
     pub prints_info_only: bool,
 }
@@ -149,6 +150,7 @@ impl LinkLine {
             b"icf" => self.folds_all_functions = value == b"all",
             b"wrap" => self.wraps.push(value.to_vec()),
             b"dependency-file" => self.dependency_file = Some(path()),
+            b"Map" => self.map_file = Some(path()),
             b"defsym" => {
                 let (name, expression) = value.split_once_str("=").unwrap_or((value, b""));
                 let is_name_byte = |byte: &u8| byte.is_ascii_alphanumeric() || b"_.$".contains(byte);

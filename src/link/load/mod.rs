@@ -13,7 +13,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use bstr::ByteSlice;
 use object::elf::Machine;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::args::search::SearchPath;
 use super::objects::{Element, InputFile, Inputs, Library, Object, ObjectId};
@@ -67,6 +67,8 @@ struct Loader<'a> {
     script_depth: usize,
     scripts: usize,
     script_bytes: usize,
+    /// The words in the scripts that have a `SECTIONS` command.
+    layout_words: FxHashSet<Vec<u8>>,
 }
 
 /// `unseen` are further files that the linker turned out to read. They come last, so other objects keep
@@ -103,6 +105,7 @@ pub fn load_with(
         )?;
     }
     loader.scan_new_parts();
+    loader.fix_files_with_a_layout();
     openmp::rename_private(&mut loader.inputs)?;
     Ok(loader.inputs)
 }
@@ -133,12 +136,18 @@ pub fn finds_hidden_device_code(line: &LinkLine, linker: Option<&Linker>) -> boo
         && load(line, linker, &[]).is_ok_and(|inputs| inputs.objects.iter().any(Object::may_offload))
 }
 
+/// Whether the linker is a script, which may add an input whose device code the output would not show.
+pub fn script_may_hide_inputs(line: &LinkLine, linker: Option<&Linker>) -> bool {
+    let may_lose_entries = || line.gc_sections && probe::uses_offload_runtime(&line.output).unwrap_or(false);
+    linker.is_some_and(Linker::is_script) && (is_stream(&line.output) || may_lose_entries())
+}
+
 /// Only lld follows `#pragma comment(lib, ...)`.
 fn follows_pragmas(linker: Option<&Linker>) -> bool {
     linker.is_some_and(|linker| linker.flavor() == Flavor::Lld)
 }
 
-fn is_stream(output: &Path) -> bool {
+pub fn is_stream(output: &Path) -> bool {
     output == Path::new("-")
         || (output != Path::new("/dev/null") && matches!(output::regular_file_for(output), Ok(None)))
 }
@@ -162,6 +171,7 @@ fn open_all<'a>(line: &'a LinkLine, search: &mut SearchPath, read_file: ReadFile
         script_depth: 0,
         scripts: 0,
         script_bytes: 0,
+        layout_words: FxHashSet::default(),
     };
     // The `SEARCH_DIR` commands in a `-T` script apply to the whole line, including earlier inputs.
     for item in &line.items {
@@ -189,6 +199,27 @@ impl Loader<'_> {
         let new = &self.parts[self.inputs.objects.len()..];
         self.inputs.objects.extend(parallel::map(new, scan_cost, scan));
         !new.is_empty()
+    }
+
+    /// A script places the sections of a file by its path, or by a pattern that starts like it or has one of its
+    /// folders. Neither would match a copy.
+    fn fix_files_with_a_layout(&mut self) {
+        let is_wildcard = |byte: &u8| b"*?[".contains(byte);
+        let mut starts: FxHashSet<&[u8]> = FxHashSet::default();
+        let mut folders: FxHashSet<&[u8]> = FxHashSet::default();
+        for word in &self.layout_words {
+            let start = word.iter().position(is_wildcard).map(|end| &word[..end]);
+            starts.extend(start.filter(|start| !start.is_empty()));
+            let parts = word.rsplit(|&byte| byte == b'/').skip(1);
+            folders.extend(parts.flat_map(|part| part.split(is_wildcard)).filter(|part| part.len() > 1));
+        }
+        for file in self.inputs.files.iter_mut().filter(|_| !self.layout_words.is_empty()) {
+            let path = file.path.as_os_str().as_bytes();
+            file.is_fixed |= self.layout_words.contains(path)
+                || (1..=path.len())
+                    .any(|end| starts.contains(&path[..end]) && !matches!(&path[..end], b"/" | b"."))
+                || path.rsplit(|&byte| byte == b'/').skip(1).any(|folder| folders.contains(folder));
+        }
     }
 
     /// lld tries the name as for `-l`, then as a file in the search folders, and then as a path.
@@ -375,7 +406,11 @@ impl Loader<'_> {
     }
 
     fn script(&mut self, script: &Part, mode: Mode, search: &mut SearchPath) -> Result<()> {
-        self.inputs.has_layout_script |= script.data.contains_str("SECTIONS");
+        if script.data.contains_str("SECTIONS") {
+            self.inputs.has_layout_script = true;
+            let words = script.data.split(|byte| byte.is_ascii_whitespace() || b"(){}:;,\"".contains(byte));
+            self.layout_words.extend(words.map(<[u8]>::to_vec));
+        }
         for command in script::parse(&script.data) {
             match command {
                 script::Command::Input { name, as_needed } => {

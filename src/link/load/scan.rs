@@ -61,6 +61,9 @@ fn read_offload(object: &Object) -> Result<Offload> {
             offload
                 .dependent_libraries
                 .extend(bitcode.dependent_libraries()?.into_iter().map(<[u8]>::to_vec));
+            offload.has_linked_container = (modules.iter())
+                .any(|module| module.has_section(fatbin::SECTION) || module.has_section(bundle::SECTION));
+            offload.has_cuda_stubs = modules.iter().any(|module| module.has_section(".nvFatBinSegment"));
             let release = bitcode.producer();
             for name in modules.iter().flat_map(|module| &module.section_names) {
                 offload.tables.extend(Table::of_bitcode_section(name, release)?);

@@ -15,9 +15,10 @@ pub fn is_host_lto(elf: &Elf, section: &Section) -> bool {
     elf.name_starts_with(section, b".gnu.lto_")
 }
 
-/// Adds copies of the objects to `edited`, in which GCC's linker plugin finds no IR. One such object alone is fine.
+/// Adds copies of the objects to `edited`, in which GCC's linker plugin finds no IR. One such object alone is fine,
+/// unless its machine code has been edited.
 pub fn hide_host_lto(inputs: &Inputs, edited: &mut BTreeMap<ObjectId, Bytes>) -> Result<()> {
-    if inputs.with_host_lto().count() < 2 {
+    if inputs.with_host_lto().count() < 2 && !inputs.with_host_lto().any(|id| edited.contains_key(&id)) {
         return Ok(());
     }
     for id in inputs.with_host_lto().filter(|&id| inputs.can_replace(id)) {

@@ -31,7 +31,7 @@ pub fn separate_from_clang(groups: Vec<Group<'_>>) -> Result<Vec<Group<'_>>> {
         for (members, is_separate) in [(others, false), (of_nvcc, true)] {
             let part = Group {
                 is_separate,
-                depends_on_silent_member: group.depends_on_silent_member,
+                silent_overriders: group.silent_overriders.clone(),
                 unread: group.unread.clone(),
                 ..Group::new(&group.target, members)
             };

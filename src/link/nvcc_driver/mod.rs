@@ -15,9 +15,10 @@ use rustc_hash::FxHashSet;
 
 use super::args::linker;
 use super::args::request::Request;
-use super::objects::Inputs;
+use super::objects::{InputFile, Inputs, ObjectId};
 use super::selection::Corrections;
 use super::toolchain::NVCC_PROGRAM;
+use super::stand_in::{self, Placed, StandIn};
 use super::toolchain::cuda::Toolkit;
 use super::{load, nvcc, verify};
 use crate::format::Format;
@@ -29,6 +30,8 @@ use crate::sys::{changes, file, output, report, signals, trace};
 use line::{GivenLine, Item, Line, words_of};
 use steps::Steps;
 
+const OWN_OBJECT: &str = "device-link.o";
+
 /// A link that fatlink can do in nvcc's place.
 struct Link {
     /// Compiles the line's sources, if it has any.
@@ -37,8 +40,6 @@ struct Link {
     items: Vec<Item>,
     steps: Steps,
     request: Request,
-    /// The shell command of the host link. Absent under `-dlink`.
-    host_link: Option<Vec<u8>>,
     is_verbose: bool,
 }
 
@@ -77,13 +78,11 @@ impl Link {
         }
         let (compile, items) = compile_first(nvcc, line, scratch)?;
         let Some(steps) = Steps::ask(nvcc, items.clone())? else { return Ok(None) };
-        let own_object = scratch.join("device-link.o");
-        let host_link = steps.host_link(&own_object);
-        let object = if host_link.is_some() { own_object } else { steps.object.clone() };
+        let object = if steps.has_host_link() { scratch.join(OWN_OBJECT) } else { steps.object.clone() };
         let mut request = request::for_device_link(&steps, &line.own_options, object)?;
         let is_verbose = line.find("v verbose").is_some();
         request.options.verbose |= is_verbose;
-        Ok(Some(Link { compile, items, steps, request, host_link, is_verbose }))
+        Ok(Some(Link { compile, items, steps, request, is_verbose }))
     }
 
     fn run(&self, scratch: &Path) -> Result<u8> {
@@ -97,7 +96,12 @@ impl Link {
         reproduce::pack_if_asked(&self.request, &self.items)?;
         let inputs = trace::span("scan", || self.load())?;
         super::link(&self.request, &inputs, &Corrections::new())?;
-        self.host_link.as_ref().map_or(Ok(0), |command| self.link_host(command, &inputs, scratch))
+        if !self.steps.has_host_link() {
+            return Ok(0);
+        }
+        let stand_ins = self.register_early(&inputs)?;
+        let mut folders = (0..).map(|index| scratch.join(format!("edited.{index}.d")));
+        self.link_host(&inputs, &Placed::new(&stand_ins, || folders.next().unwrap_or_default()), scratch)
     }
 
     /// Build systems find the toolkit in what `nvcc -v` prints.
@@ -123,11 +127,35 @@ impl Link {
                 ensure!(is_known || is_script, "{} is no object file", printable_path(path));
             }
         }
+        if self.steps.has_linker_script() {
+            inputs.files.iter_mut().for_each(|file| file.is_fixed = true);
+        }
         options.for_nvcc.iter().for_each(|link| nvcc::take_all_cuda_code(&mut inputs, link));
         Ok(inputs)
     }
 
-    fn link_host(&self, command: &[u8], inputs: &Inputs, scratch: &Path) -> Result<u8> {
+    /// The host link is not predicted, so any object may be in it.
+    fn register_early<'a>(&self, inputs: &'a Inputs) -> Result<Vec<StandIn<'a>>> {
+        let has_shared_twin = |file: &InputFile| {
+            let name = file.path.with_extension("so");
+            let mut folders = self.request.line.search_dirs.iter().map(Path::new);
+            file.is_searched
+                && folders.any(|folder| folder.join(name.file_name().unwrap_or_default()).exists())
+        };
+        // nvlink reads only archives, but the host linker prefers a shared library.
+        let files = inputs.files.iter().filter(|file| !has_shared_twin(file));
+        let objects: Vec<ObjectId> = files.flat_map(|file| file.objects.clone()).collect();
+        let (mut edited, warning) = nvcc::register_early(inputs, &objects, false)?;
+        self.request.warn(warning.as_slice())?;
+        if !edited.is_empty() {
+            nvcc::hide_host_lto(inputs, &mut edited)?;
+        }
+        stand_in::make(inputs, &edited)
+    }
+
+    fn link_host(&self, inputs: &Inputs, stand_ins: &Placed, scratch: &Path) -> Result<u8> {
+        let command = &self.steps.host_link(&scratch.join(OWN_OBJECT), stand_ins).unwrap_or_default()[..];
+        stand_ins.write()?;
         if self.request.options.verbose {
             report::line([b"#$ ", command].concat());
         }
@@ -141,7 +169,9 @@ impl Link {
 
         let path = &self.request.line.output;
         let unchecked = Unfinished::new(path)?;
-        let status = trace::span("link host", || Command::new("/bin/sh").arg(&script).run())?;
+        let (status, messages) =
+            trace::span("link host", || stand_ins.run(Command::new("/bin/sh").arg(&script), false))?;
+        report::raw(&messages);
         if status.success() {
             trace::span("check", || {
                 changes::verify().and_then(|()| verify::check_cuda_entries(path, inputs))

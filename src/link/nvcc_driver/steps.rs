@@ -3,6 +3,7 @@
 //! So nvcc itself turns `-arch=all-major` into GPUs, finds its libraries and writes the host link, as its own
 //! version, profile and environment have it. The steps are shell commands.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -11,12 +12,15 @@ use anyhow::{Context, Result, bail, ensure};
 use bstr::ByteSlice;
 
 use super::line::{Item, list_of, words_of};
+use super::line::{Item, words_of};
+use crate::link::stand_in::Placed;
 use crate::origin::Printable;
 use crate::sys::path::os_string;
 use crate::sys::process::{Command, shell_word};
 
 /// nvcc hides a command of over 4,096 bytes in a file, which a dry run does not write. It keeps inputs, libraries
 /// and library folders in a list each, so it is given one word for each list, which is replaced afterwards.
+#[derive(Clone)]
 struct Placeholder {
     given: &'static str,
     /// How nvcc writes it into a command.
@@ -104,10 +108,28 @@ impl Steps {
     }
 
     /// The shell command of the host link, with `object` as its device-link object.
-    pub fn host_link(&self, object: &Path) -> Option<Vec<u8>> {
+    pub fn host_link(&self, object: &Path, stand_ins: &Placed) -> Option<Vec<u8>> {
         let printed = [b"\"", self.object.as_os_str().as_bytes(), b"\""].concat();
         let command = self.host_link.as_ref()?.replace(printed, shell_word(object.as_os_str()));
-        Some(fill_in(&command, &self.placeholders))
+        let copies: BTreeMap<&Path, &Path> =
+            stand_ins.paths().map(|(copy, original)| (original, copy)).collect();
+        let substitute =
+            |word: &OsString| copies.get(Path::new(word)).map_or_else(|| word.clone(), |&copy| copy.into());
+        let mut placeholders = self.placeholders.clone();
+        // The inputs come before the library folders.
+        let inputs = &mut placeholders[0].words;
+        *inputs = stand_ins.search_options().chain(inputs.iter().map(substitute)).collect();
+        Some(fill_in(&command, &placeholders))
+    }
+
+    pub fn has_host_link(&self) -> bool {
+        self.host_link.is_some()
+    }
+
+    /// Whether the host linker gets a script, which the device link does not read.
+    pub fn has_linker_script(&self) -> bool {
+        let options = [" -T", ",-T", "\"-T", "-script"];
+        self.host_link.iter().any(|command| options.iter().any(|option| command.contains_str(option)))
     }
 
     /// What the host link writes, or else the device link.

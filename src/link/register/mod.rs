@@ -71,6 +71,8 @@ pub struct Registration {
     pub is_mixed: bool,
     /// The symbols of the entries that `--gc-sections` must not drop.
     pub retained: Vec<Vec<u8>>,
+    /// The symbols of other objects that no other shared library or program may share.
+    pub hidden: Vec<Vec<u8>>,
     /// In a relocatable link, the suffix that is added to the tables' section names after the link.
     pub table_suffix: Option<String>,
     /// The symbols to define for objects that register themselves.
@@ -90,6 +92,7 @@ impl Registration {
             tables: Vec::new(),
             is_mixed: false,
             retained: Vec::new(),
+            hidden: Vec::new(),
             table_suffix: None,
             hooks: Vec::new(),
             is_device_link_object: false,

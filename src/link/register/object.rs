@@ -69,6 +69,7 @@ pub fn write(registration: &Registration, program: &Program, payload: Rope) -> R
     builder.object.append_section_data(builder.strings, &program.strings, 1);
     builder.define_symbols()?;
     builder.retain_entries()?;
+    builder.hide_symbols();
     builder.fill(builder.text, assembler.code)?;
     builder.fill(builder.descriptor, builder.words(&program.descriptor))?;
     builder.add(".eh_frame", elf::SHT_PROGBITS, READ, frames)?;
@@ -209,6 +210,13 @@ impl Builder<'_> {
             |name: &Vec<u8>| self.object.add_symbol(Symbol { weak, ..symbol(name, SymbolScope::Unknown) });
         let retained: Vec<SymbolId> = registration.retained.iter().map(refer).collect();
         retained.into_iter().try_for_each(|symbol| self.relocate(self.text, 0, R_NONE, symbol, 0))
+    }
+
+    /// A linker gives a symbol the narrowest visibility that any object has for it, even in a reference.
+    fn hide_symbols(&mut self) {
+        for name in &self.registration.hidden {
+            self.object.add_symbol(Symbol { weak: true, ..symbol(name, SymbolScope::Linkage) });
+        }
     }
 
     fn add(&mut self, name: &str, kind: SectionType, flags: u64, contents: Code) -> Result<()> {

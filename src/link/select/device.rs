@@ -122,22 +122,25 @@ impl<'a> UnusedMembers<'a> {
     }
 }
 
-/// Whether an archive member without entries or hooks, taken or not, has a strong definition of a symbol
+/// The archive members without entries or hooks, taken or not, that have a strong definition of a symbol
 /// that the group defines weakly.
-fn depends_on_silent_member(group: &Group, unused: &FxHashMap<&[u8], Member>) -> Result<bool> {
+fn silent_overriders(group: &Group, unused: &FxHashMap<&[u8], Member>) -> Result<Vec<ObjectId>> {
     let is_silent =
         |Member { source, .. }: &Member| source.offload.tables.is_empty() && source.offload.hooks.is_empty();
     let is_predicted = |member: &&Member| matches!(member.source.reason, Reason::HostNeeds { .. });
     let mut seen: FxHashSet<*const DeviceImage> = FxHashSet::default();
-    let mut strong: FxHashSet<&[u8]> = FxHashSet::default();
+    let mut strong: Vec<(&[u8], ObjectId)> = Vec::new();
     for member in group.members.iter().filter(is_predicted).chain(unused.values()) {
         if is_silent(member) && seen.insert(member.image) {
             let defined = member.known_symbols()?.iter().filter(|symbol| symbol.state == State::Defined);
-            strong.extend(defined.map(|symbol| symbol.name));
+            strong.extend(defined.map(|symbol| (symbol.name, member.source.id)));
         }
     }
-    Ok(!strong.is_empty()
-        && !symbol_names(group, |symbol| symbol.state == State::WeakDefined)?.is_disjoint(&strong))
+    if !strong.is_empty() {
+        let weak = symbol_names(group, |symbol| symbol.state == State::WeakDefined)?;
+        strong.retain(|(name, _)| weak.contains(name));
+    }
+    Ok(strong.into_iter().map(|(_, id)| id).collect())
 }
 
 /// Adds the members that the host does not need but that define what the device code lacks.
@@ -149,7 +152,7 @@ fn add_needed_members<'a>(
 ) -> Result<()> {
     let UnusedMembers { definers, mut undecidable, errors } = UnusedMembers::new(unused, group);
     group.unread = errors;
-    group.depends_on_silent_member = depends_on_silent_member(group, &definers)?;
+    group.silent_overriders = silent_overriders(group, &definers)?;
     if definers.is_empty() && undecidable.is_empty() {
         return Ok(());
     }

@@ -93,8 +93,10 @@ pub fn select<'a>(
         let others = for_device.values().filter(|source| nvcc::module_count(source.offload).is_none());
         let host_roots: Vec<&[u8]> = others.map(symbol_to_take).collect::<Result<_>>()?;
         let mut stand_ins: Vec<StandIn> = Vec::new();
-        if for_nvcc.is_none() {
-            let mut edited = nvcc::register_early(inputs, &taken, &groups)?;
+        if for_nvcc.is_none() && !request.options.emit_fatbin_only {
+            let (mut edited, warning) =
+                nvcc::register_early(inputs, &host_objects, request.line.relocatable)?;
+            warnings.extend(warning);
             nvcc::hide_host_lto(inputs, &mut edited)?;
             stand_ins = stand_in::make(inputs, &edited)?;
         }

@@ -1,6 +1,8 @@
 //! Finds the real host linker, skipping fatlink's shims.
 
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -120,6 +122,12 @@ impl Linker {
 
     pub fn flavor(&self) -> Flavor {
         self.flavor
+    }
+
+    /// A script that stands in for the linker may change its arguments.
+    pub fn is_script(&self) -> bool {
+        let mut start = [0; 2];
+        File::open(&self.path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!"
     }
 
     /// The folders that the linker searches after those on its command line. They are looked up once, since

@@ -42,12 +42,15 @@ fn gap(selection: &Selection, id: ObjectId) -> Result<Option<String>> {
     if served.clone().next().is_none() && !registers_something(object)? {
         return Ok(None);
     }
-    let own = image::images_in(&walk::holders(&object.part, Scope::All)?)?;
+    let own = image::images_in(&walk::holders(&object.part, Scope::Registered)?)?;
     // The driver can link the PTX of a device link's inputs.
     let portable =
         served.flat_map(|source| &source.offload.images).filter(|image| image.form() == Form::Portable);
     let images: Vec<&DeviceImage> = own.iter().chain(portable).collect();
-    let entries: Vec<Entry> = entries::read_renamed(&Elf::parse(&object.part.data)?)?.concat();
+    let entries: Vec<Entry> = match object.offload()?.has_renamed_table {
+        true => entries::read_renamed(&Elf::parse(&object.part.data)?)?.concat(),
+        false => Vec::new(),
+    };
 
     let mut gpus: Vec<&Target> = Vec::new();
     let mut missing: BTreeSet<&[u8]> = BTreeSet::new();

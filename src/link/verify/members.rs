@@ -15,6 +15,7 @@ use crate::format::entries::{self, Table};
 use crate::format::hooks::Hook;
 use crate::format::symbols::State;
 use crate::link::args::linker::LinkLine;
+use crate::link::args::request::Request;
 use crate::link::objects::ObjectId;
 use crate::link::selection::{Corrections, Reason, Selection};
 use crate::origin::{Printable, name_some};
@@ -36,6 +37,29 @@ pub enum Verdict {
     /// The output does not show enough. If the linker's own account changes nothing, the link is right, or
     /// else it fails with this message.
     AskLinker(Option<String>),
+    /// The entries cannot be read, so only the linker can tell which objects it took.
+    Unreadable,
+}
+
+impl Verdict {
+    /// A warning if the linker has not told of an archive member that the output does not show either.
+    pub fn unconfirmed(&self, selection: &Selection, untold: &[ObjectId]) -> Option<String> {
+        let overriders: FxHashSet<&ObjectId> =
+            selection.groups.iter().flat_map(|group| &group.silent_overriders).collect();
+        let objects = &selection.inputs.objects;
+        let has_entries =
+            |id: ObjectId| objects[id].offload().is_ok_and(|offload| !offload.tables.is_empty());
+        let matters = |id: &&ObjectId| {
+            overriders.contains(id) || (matches!(self, Verdict::Unreadable) && has_entries(**id))
+        };
+        let origins: Vec<_> = untold.iter().filter(matters).map(|&id| &objects[id].part.origin).collect();
+        (!origins.is_empty()).then(|| {
+            format!(
+                "the linker does not say whether it takes {}, so the device code may not match the host's; name the objects that you want on the command line, in place of their archive",
+                name_some(origins)
+            )
+        })
+    }
 }
 
 /// Whether the output of a link in which we saw no device code has some that nothing registers.
@@ -122,14 +146,14 @@ impl<'a> Expectation<'a> {
         Ok(Expectation { selection, names, by_source })
     }
 
-    pub fn compare(&self, output: &[u8], line: &LinkLine) -> Result<Verdict> {
+    pub fn compare(&self, output: &[u8], request: &Request) -> Result<Verdict> {
         let selection = self.selection;
         let elf = (Format::of(output) == Format::Elf)
             .then(|| Elf::parse(output))
             .transpose()
             .context(UNREADABLE)?;
         let found = elf.as_ref().map(|elf| self.entries_in(elf, output)).transpose()?.flatten();
-        let (Some(elf), Some(found)) = (elf, found) else { return Ok(Verdict::AskLinker(None)) };
+        let (Some(elf), Some(found)) = (elf, found) else { return Ok(Verdict::Unreadable) };
 
         let mut corrections = Corrections::new();
         for (source, names) in selection.taken.iter().zip(&self.by_source) {
@@ -168,23 +192,28 @@ impl<'a> Expectation<'a> {
         }
         let hooks = undefined_hooks(&elf).context(UNREADABLE)?;
         Ok(match explain_hooks(selection, &hooks) {
-            Verdict::Agrees if self.depends_on_silent_objects(line)? => Verdict::AskLinker(None),
+            Verdict::Agrees if self.depends_on_silent_objects(request)? => Verdict::AskLinker(None),
             verdict => verdict,
         })
     }
 
     /// An object with only device functions leaves no trace in the output. It matters only if it overrides a
     /// weak definition, since the device link would fail for want of any other.
-    fn depends_on_silent_objects(&self, line: &LinkLine) -> Result<bool> {
+    fn depends_on_silent_objects(&self, request: &Request) -> Result<bool> {
         let groups = &self.selection.groups;
-        if self.selection.inputs.may_be_incomplete(line) {
+        let is_script = request.linker()?.is_script();
+        // Nothing keeps the entries of an input that the script adds, so that one may be silent too.
+        if is_script && request.line.gc_sections {
+            return Ok(true);
+        }
+        if is_script || self.selection.inputs.may_be_incomplete(&request.line) {
             for member in groups.iter().flat_map(|group| &group.members) {
                 if member.known_symbols()?.iter().any(|symbol| symbol.state == State::WeakDefined) {
                     return Ok(true);
                 }
             }
         }
-        Ok(groups.iter().any(|group| group.depends_on_silent_member))
+        Ok(groups.iter().any(|group| !group.silent_overriders.is_empty()))
     }
 
     /// The names of the offload entries in `output`. `None` if they cannot be read: the output has no section

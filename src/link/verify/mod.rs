@@ -19,7 +19,7 @@ use super::selection::Selection;
 pub use definitions::ImageNames;
 pub use host_link::check_cuda_entries;
 pub use members::{Expectation, Verdict, hooks_in_messages, may_lack_hooks, shows_device_code};
-pub use trace::ask_linker;
+pub use trace::{Account, ask_linker, files_with_device_code};
 
 /// All of the proof that does not need the host linker's output. Returns what to expect of that, and warnings.
 pub fn prove<'a>(

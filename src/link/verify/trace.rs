@@ -20,27 +20,45 @@ use crate::sys::changes;
 use crate::sys::path::os_string;
 use crate::sys::process::Command;
 
+/// GNU ld lists archive members only if it is asked twice. wild takes the second for a value.
+const TRACE: [&str; 2] = ["--trace"; 2];
+
 /// A file by its real path, or a member of it by its base name.
 type Name = (PathBuf, Option<PathBuf>);
 
-/// Returns the corrections, and the files with device code that are not among the inputs.
+/// What the linker says, where it differs from the selection.
+#[derive(Default)]
+pub struct Account {
+    pub corrections: Corrections,
+    /// The files with device code that are not among the inputs.
+    pub files: Vec<PathBuf>,
+    /// The archive members of which it does not say whether it takes them.
+    pub untold: Vec<ObjectId>,
+}
+
+/// For a link in which we saw no device code.
+pub fn files_with_device_code(command: &Command) -> Result<Vec<PathBuf>> {
+    let (_, printed) = command.clone().args(TRACE).query()?;
+    let names = printed.lines().filter_map(|line| parse_name(line.strip_prefix(b"trace: ").unwrap_or(line)));
+    let files: BTreeSet<PathBuf> = names.map(|(file, _)| file).collect();
+    Ok(files.into_iter().filter(|path| has_device_code(path)).collect())
+}
+
 pub fn ask_linker(
     command: &Command,
     flavor: Flavor,
     selection: &Selection,
     stand_ins: &Placed,
-) -> Result<(Corrections, Vec<PathBuf>)> {
+) -> Result<Account> {
     let objects = &selection.inputs.objects;
     let named: FxHashSet<ObjectId> = (selection.inputs.sequence.iter())
         .filter_map(|element| if let Element::Object(id) = element { Some(*id) } else { None })
         .collect();
     let lazy = (0..objects.len()).filter(|id| objects[*id].may_offload() && !named.contains(id));
-    // wild lists archives, but not the members that it takes.
-    let lazy: Vec<ObjectId> = lazy.filter(|_| flavor != Flavor::Wild).collect();
+    let lazy: Vec<ObjectId> = lazy.collect();
 
     let mut command = command.clone();
-    // GNU ld lists archive members only if it is asked twice. wild takes the second for a value.
-    command.args(["--trace", "--trace"]);
+    command.args(TRACE);
     // mold lists every member that it reads, but reports the symbols of only those that it takes.
     let lists_unused_members = flavor == Flavor::Mold;
     for &id in lazy.iter().filter(|_| lists_unused_members) {
@@ -67,7 +85,7 @@ pub fn ask_linker(
     }
     // A linker that listed nothing has not understood the question.
     if files.is_empty() {
-        return Ok(Default::default());
+        return Ok(Account { untold: lazy, ..Account::default() });
     }
 
     let mut owners: FxHashMap<Name, usize> = FxHashMap::default();
@@ -76,17 +94,21 @@ pub fn ask_linker(
         *owners.entry(name).or_default() += 1;
     }
     let predicted: FxHashSet<ObjectId> = selection.host_objects.iter().copied().collect();
-    let mut corrections = Corrections::new();
+    let mut account = Account::default();
     for id in lazy {
         let names = names_of(&objects[id]);
         let is_taken = names.iter().any(|name| taken.contains(name));
         // An archive can have several members of one name, and then the trace does not say which is meant.
         let is_unambiguous = !names.is_empty() && names.iter().all(|name| owners[name] == 1);
-        if is_unambiguous && is_taken != predicted.contains(&id) {
-            corrections.insert(id, is_taken);
+        // wild lists archives, but not the members that it takes.
+        if !is_unambiguous || flavor == Flavor::Wild {
+            account.untold.push(id);
+        } else if is_taken != predicted.contains(&id) {
+            account.corrections.insert(id, is_taken);
         }
     }
-    Ok((corrections, files.into_iter().filter(|path| has_device_code(path)).collect()))
+    account.files = files.into_iter().filter(|path| has_device_code(path)).collect();
+    Ok(account)
 }
 
 /// Reads `FILE`, `ARCHIVE(MEMBER)` or GNU ld's `(ARCHIVE)MEMBER`. Any of the names may hold parentheses.
