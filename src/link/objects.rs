@@ -236,6 +236,7 @@ impl Inputs {
             || (line.folds_all_functions && self.has_cuda_stubs())
             || (line.gc_sections && self.has_unretained_table())
             || self.has_huge_containers()
+            || !self.edited.is_empty()
             || self.with_host_lto().count() > 1;
         (has_work || self.may_be_incomplete(line)) && !self.has_registration()
     }

@@ -9,7 +9,7 @@ use std::process::ExitStatus;
 use anyhow::Result;
 
 use super::objects::{InputFile, Inputs, ObjectId};
-use crate::bytes::{Bytes, Rope};
+use crate::bytes::Rope;
 use crate::format::archive::{self, NewMember};
 use crate::sys::output;
 use crate::sys::path::folder_of;
@@ -21,11 +21,17 @@ pub struct StandIn<'a> {
 }
 
 /// A stand-in for each file that holds one of [`Inputs::edited`], or an object with `new_contents`.
-pub fn make<'a>(inputs: &'a Inputs, new_contents: &BTreeMap<ObjectId, Bytes>) -> Result<Vec<StandIn<'a>>> {
-    let data = |id: ObjectId| new_contents.get(&id).unwrap_or(&inputs.objects[id].part.data).clone();
+pub fn make<'a>(inputs: &'a Inputs, new_contents: &BTreeMap<ObjectId, Rope>) -> Result<Vec<StandIn<'a>>> {
+    let data = |id: ObjectId| {
+        new_contents.get(&id).cloned().unwrap_or_else(|| inputs.objects[id].part.data.clone().into())
+    };
     let member = |id: ObjectId| {
         let origin = &inputs.objects[id].part.origin;
-        NewMember { origin, name: origin.name().file_name().unwrap_or_default().as_bytes(), data: data(id) }
+        NewMember {
+            origin,
+            name: origin.name().file_name().unwrap_or_default().as_bytes(),
+            data: data(id).to_bytes(),
+        }
     };
     let mut stand_ins: Vec<StandIn> = Vec::new();
     for original in &inputs.files {
@@ -33,7 +39,7 @@ pub fn make<'a>(inputs: &'a Inputs, new_contents: &BTreeMap<ObjectId, Bytes>) ->
         if ids.clone().any(|id| inputs.edited.contains(&id) || new_contents.contains_key(&id)) {
             let contents = match original.is_archive {
                 true => archive::write(&ids.map(member).collect::<Vec<NewMember>>())?,
-                false => data(ids.start).into(),
+                false => data(ids.start),
             };
             stand_ins.push(StandIn { original, contents });
         }

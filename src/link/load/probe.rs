@@ -14,6 +14,7 @@ use super::scan::scan;
 use crate::bytes::Bytes;
 use crate::format::archive::header::{self, Role};
 use crate::format::elf::Elf;
+use crate::format::openmp_names::PrivateName;
 use crate::format::{Format, archive, elf};
 use crate::input::part::Part;
 use crate::link::objects::HUGE_PAYLOAD;
@@ -60,12 +61,17 @@ impl Probe {
         if Format::of(&data) == Format::Unknown {
             return Ok(data);
         }
-        let offload = scan(&Arc::new(Part::new(path, data))).offload?;
+        let object = scan(&Arc::new(Part::new(path, data)));
+        let offload = object.offload()?;
         ensure!(
             offload.is_empty() && !offload.is_registration && !offload.has_unretained_table,
             "it has device code"
         );
         ensure!(offload.dependent_libraries.is_empty(), "it names further inputs");
+        ensure!(
+            !offload.has_renamed_table || PrivateName::all_in(object.symbols()?).is_empty(),
+            "another object may have the same private names"
+        );
         ensure!(!offload.has_host_lto, "host LTO may fail on its fat binary");
         self.count_containers(offload.container_bytes)?;
         Ok(head.into())

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use bstr::ByteSlice;
 
 use super::modules::{is_device_runtime, module_count};
-use crate::bytes::Bytes;
+use crate::bytes::Rope;
 use crate::format::Format;
 use crate::format::bitcode::Bitcode;
 use crate::format::constructors::{self, DEFAULT_PRIORITY};
@@ -37,9 +37,9 @@ pub fn register_early(
     inputs: &Inputs,
     objects: &[ObjectId],
     is_partial: bool,
-) -> Result<(BTreeMap<ObjectId, Bytes>, Option<String>)> {
+) -> Result<(BTreeMap<ObjectId, Rope>, Option<String>)> {
     let modules_of = |id: ObjectId| inputs.objects[id].offload().ok().and_then(module_count);
-    let mut edited: BTreeMap<ObjectId, Bytes> = BTreeMap::new();
+    let mut edited: BTreeMap<ObjectId, Rope> = BTreeMap::new();
     if !objects.iter().any(|&id| modules_of(id).is_some() && !is_device_runtime(&inputs.objects[id])) {
         return Ok((edited, None));
     }
@@ -62,7 +62,7 @@ pub fn register_early(
         let (Some(modules), part) = (modules_of(id), &inputs.objects[id].part) else { continue };
         let moved = constructors::prioritize_modules(&part.data, modules, PRIORITY);
         match moved.with_context(|| part.origin.to_string())? {
-            Some(data) if inputs.can_replace(id) => _ = edited.insert(id, data.to_bytes()),
+            Some(data) if inputs.can_replace(id) => _ = edited.insert(id, data),
             _ => fixed.push(id),
         }
     }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 
-use crate::bytes::Bytes;
+use crate::bytes::{Bytes, Rope};
 use crate::format::elf::{Editor, Elf, Section};
 use crate::link::objects::{Inputs, ObjectId};
 
@@ -17,19 +17,20 @@ pub fn is_host_lto(elf: &Elf, section: &Section) -> bool {
 
 /// Adds copies of the objects to `edited`, in which GCC's linker plugin finds no IR. One such object alone is fine,
 /// unless its machine code has been edited.
-pub fn hide_host_lto(inputs: &Inputs, edited: &mut BTreeMap<ObjectId, Bytes>) -> Result<()> {
+pub fn hide_host_lto(inputs: &Inputs, edited: &mut BTreeMap<ObjectId, Rope>) -> Result<()> {
     if inputs.with_host_lto().count() < 2 && !inputs.with_host_lto().any(|id| edited.contains_key(&id)) {
         return Ok(());
     }
     for id in inputs.with_host_lto().filter(|&id| inputs.can_replace(id)) {
         let part = &inputs.objects[id].part;
-        let hide = |data: &Bytes| -> Result<Bytes> {
+        let hide = |data: &Bytes| -> Result<Rope> {
             let mut editor = Editor::new(data)?;
             // The sections are marked to be excluded from the output, so a new name is all it takes.
             editor.find(is_host_lto).into_iter().for_each(|index| editor.rename(index, ".unused_lto"));
-            Ok(editor.finish()?.to_bytes())
+            editor.finish()
         };
-        let hidden = hide(edited.get(&id).unwrap_or(&part.data)).with_context(|| part.origin.to_string())?;
+        let data = edited.get(&id).map_or_else(|| part.data.clone(), Rope::to_bytes);
+        let hidden = hide(&data).with_context(|| part.origin.to_string())?;
         edited.insert(id, hidden);
     }
     Ok(())

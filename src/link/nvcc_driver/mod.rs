@@ -17,8 +17,8 @@ use super::args::linker;
 use super::args::request::Request;
 use super::objects::{InputFile, Inputs, ObjectId};
 use super::selection::Corrections;
-use super::toolchain::NVCC_PROGRAM;
 use super::stand_in::{self, Placed, StandIn};
+use super::toolchain::NVCC_PROGRAM;
 use super::toolchain::cuda::Toolkit;
 use super::{load, nvcc, verify};
 use crate::format::Format;
@@ -51,7 +51,7 @@ pub fn run(args: Vec<OsString>) -> Result<u8> {
     let Some(line) = given.as_link()? else { return Err(to_nvcc()) };
 
     signals::watch(NVCC_PROGRAM)?;
-    let scratch = Scratch::new(size_of_inputs(&line))?;
+    let scratch = Scratch::new(2 * size_of_inputs(&line))?;
     match Link::plan(&nvcc, &line, scratch.path()) {
         Ok(Some(link)) => return super::traced(&link.request, || link.run(scratch.path())),
         Ok(None) => {}
@@ -65,7 +65,8 @@ pub fn run(args: Vec<OsString>) -> Result<u8> {
     Err(to_nvcc())
 }
 
-/// An upper bound for the size of the device-link object, if there are neither sources nor `-l` libraries.
+/// An upper bound for the size of the device-link object, and for that of the edited copies, if there are neither
+/// sources nor `-l` libraries.
 fn size_of_inputs(line: &Line) -> u64 {
     line.items.iter().filter_map(|item| Some(item.input()?.metadata().ok()?.len())).sum()
 }

@@ -12,7 +12,6 @@ use anyhow::{Context, Result, bail, ensure};
 use bstr::ByteSlice;
 
 use super::line::{Item, list_of, words_of};
-use super::line::{Item, words_of};
 use crate::link::stand_in::Placed;
 use crate::origin::Printable;
 use crate::sys::path::os_string;

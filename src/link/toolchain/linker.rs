@@ -126,8 +126,9 @@ impl Linker {
 
     /// A script that stands in for the linker may change its arguments.
     pub fn is_script(&self) -> bool {
-        let mut start = [0; 2];
-        File::open(&self.path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!"
+        let mut start = [0; 4];
+        File::open(&self.path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+            && start != object::elf::ELFMAG
     }
 
     /// The folders that the linker searches after those on its command line. They are looked up once, since
