@@ -15,7 +15,7 @@ use rustc_hash::FxHashSet;
 
 use super::args::linker;
 use super::args::request::Request;
-use super::objects::{InputFile, Inputs, ObjectId};
+use super::objects::{Inputs, ObjectId};
 use super::selection::Corrections;
 use super::stand_in::{self, Placed, StandIn};
 use super::toolchain::NVCC_PROGRAM;
@@ -137,15 +137,7 @@ impl Link {
 
     /// The host link is not predicted, so any object may be in it.
     fn register_early<'a>(&self, inputs: &'a Inputs) -> Result<Vec<StandIn<'a>>> {
-        let has_shared_twin = |file: &InputFile| {
-            let name = file.path.with_extension("so");
-            let mut folders = self.request.line.search_dirs.iter().map(Path::new);
-            file.is_searched
-                && folders.any(|folder| folder.join(name.file_name().unwrap_or_default()).exists())
-        };
-        // nvlink reads only archives, but the host linker prefers a shared library.
-        let files = inputs.files.iter().filter(|file| !has_shared_twin(file));
-        let objects: Vec<ObjectId> = files.flat_map(|file| file.objects.clone()).collect();
+        let objects: Vec<ObjectId> = inputs.files.iter().flat_map(|file| file.objects.clone()).collect();
         let (mut edited, warning) = nvcc::register_early(inputs, &objects, false)?;
         self.request.warn(warning.as_slice())?;
         if !edited.is_empty() {

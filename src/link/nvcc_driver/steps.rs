@@ -3,7 +3,7 @@
 //! So nvcc itself turns `-arch=all-major` into GPUs, finds its libraries and writes the host link, as its own
 //! version, profile and environment have it. The steps are shell commands.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -14,7 +14,7 @@ use bstr::ByteSlice;
 use super::line::{Item, list_of, words_of};
 use crate::link::stand_in::Placed;
 use crate::origin::Printable;
-use crate::sys::path::os_string;
+use crate::sys::path::{folder_of, os_string};
 use crate::sys::process::{Command, shell_word};
 
 /// nvcc hides a command of over 4,096 bytes in a file, which a dry run does not write. It keeps inputs, libraries
@@ -115,9 +115,13 @@ impl Steps {
         let substitute =
             |word: &OsString| copies.get(Path::new(word)).map_or_else(|| word.clone(), |&copy| copy.into());
         let mut placeholders = self.placeholders.clone();
-        // The inputs come before the library folders.
+        // What is not among the inputs is found by `-l`. The inputs come before the library folders.
         let inputs = &mut placeholders[0].words;
-        *inputs = stand_ins.search_options().chain(inputs.iter().map(substitute)).collect();
+        let named: BTreeSet<&Path> = inputs.iter().map(Path::new).collect();
+        let searched = stand_ins.paths().filter(|(_, original)| !named.contains(original));
+        let folders =
+            searched.map(|(copy, _)| ["-L".as_ref(), folder_of(copy).as_os_str()].into_iter().collect());
+        *inputs = folders.chain(inputs.iter().map(substitute)).collect();
         Some(fill_in(&command, &placeholders))
     }
 
