@@ -113,10 +113,10 @@ impl FileReport<'_> {
 pub struct Checker<'a> {
     pub inventory: &'a Inventory,
     pub findings: &'a Findings<'a>,
-    /// This helps to name the kernels of emptied containers.
-    pub(super) earlier: Earlier,
-    files: Vec<&'a File>,
-    catalog: Catalog,
+    /// For each file. This helps to name the kernels of emptied containers.
+    pub(super) earlier: Vec<Earlier>,
+    pub(super) files: Vec<&'a File>,
+    pub(super) catalog: Catalog,
 }
 
 impl<'a> Checker<'a> {
@@ -133,7 +133,8 @@ impl<'a> Checker<'a> {
         if files.is_empty() {
             files.extend(&inventory.files);
         }
-        Checker { inventory, findings, files, earlier: Earlier::default(), catalog: Catalog::new(jobs) }
+        let earlier = files.iter().map(|_| Earlier::default()).collect();
+        Checker { inventory, findings, files, earlier, catalog: Catalog::new(jobs) }
     }
 
     /// If the code depends on an AMD feature that `gpu` leaves unspecified, returns a report for each setting,
@@ -164,8 +165,8 @@ impl<'a> Checker<'a> {
         if files.iter().any(FileReport::has_code) {
             files.iter_mut().for_each(|file| file.lacking.retain(|gap| !is_foreign(gap)));
         }
-        for (file, report) in self.files.clone().into_iter().zip(&mut files) {
-            self.add_emptied(file, &gpu, report)?;
+        for (index, report) in files.iter_mut().enumerate() {
+            self.add_emptied(index, &gpu, report)?;
             self.find_missing(&gpu, report)?;
         }
         Ok(Report { gpu, files })
@@ -189,13 +190,13 @@ impl<'a> Checker<'a> {
         self.catalog.exports(&choices.into_iter().flat_map(images).collect::<Vec<_>>())
     }
 
-    fn add_emptied(&mut self, file: &'a File, gpu: &Gpu, report: &mut FileReport<'a>) -> Result<()> {
+    fn add_emptied(&mut self, index: usize, gpu: &Gpu, report: &mut FileReport<'a>) -> Result<()> {
         let wants_fatbins = gpu.0.vendor() == Some(Family::Nvidia);
-        for member in &file.members {
+        for member in &self.files[index].members {
             let mut containers = emptied::containers(member)?;
             containers.retain(|holder| matches!(holder.contents, Contents::Fatbin(_)) == wants_fatbins);
             if !containers.is_empty() {
-                let kernels = emptied::kernels(member, &self.earlier, &mut self.catalog)?;
+                let kernels = emptied::kernels(member, &self.earlier[index], &mut self.catalog)?;
                 report.emptied.push(Emptied {
                     origin: &member.part.origin,
                     containers: containers.len(),

@@ -4,10 +4,11 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use bstr::ByteSlice;
 
 use super::catalog::{Catalog, Names};
 use super::host_entries;
-use super::inventory::{Inventory, Member};
+use super::inventory::{File, Member};
 use crate::format::demangle::demangle_without_module;
 use crate::format::elf::{self, Elf};
 use crate::format::hooks::Hook;
@@ -57,19 +58,47 @@ pub struct Earlier {
 }
 
 impl Earlier {
-    pub fn with_strings_of(inventory: &Inventory) -> Result<Earlier> {
+    pub fn with_strings_of(file: &File) -> Result<Earlier> {
         let mut strings = Names::new();
-        for member in inventory.members() {
-            strings.extend(strings_of(member)?.into_iter().map(<[u8]>::to_vec));
+        for member in &file.members {
+            strings.extend(
+                strings_of(member)?.into_iter().chain(unmangled_kernels(member)?).map(<[u8]>::to_vec),
+            );
         }
         Ok(Earlier { kernels: Names::new(), strings })
     }
 
-    /// The mangled name of a function is taken for a kernel's, unless it was no kernel earlier.
-    fn is_kernel(&self, name: &[u8]) -> bool {
-        self.kernels.contains(name)
-            || (!self.strings.contains(name) && demangle_without_module(name).ends_with(')'))
+    /// A name that looks like a kernel's is taken for one, unless it was no kernel earlier.
+    fn is_kernel(&self, name: &[u8], looks_like_one: impl Fn() -> bool) -> bool {
+        self.kernels.contains(name) || (!self.strings.contains(name) && looks_like_one())
     }
+}
+
+/// The `extern "C"` kernels that the symbols show. Their names look like any other text, but each has a launch stub.
+fn unmangled_kernels(member: &Member) -> Result<Vec<&[u8]>> {
+    const STUB: &str = "__device_stub_";
+    let part = &member.part;
+    if Format::of(&part.data) != Format::Elf {
+        return Ok(Vec::new());
+    }
+    let place = || part.origin.to_string();
+    let elf = Elf::parse(&part.data).with_context(place)?;
+    let symbols = elf.named_symbols().with_context(place)?.into_iter();
+    let defined: BTreeSet<&[u8]> =
+        symbols.filter(|(_, symbol)| symbol.is_defined()).map(|(name, _)| name).collect();
+    let kernel_of = |stub: &[u8]| {
+        let readable = demangle_without_module(stub);
+        let rest = readable.split('(').next()?.strip_prefix(STUB)?;
+        let in_cpp = demangle_without_module(rest.as_bytes());
+        let name =
+            in_cpp.split_once('(').filter(|_| !defined.contains(rest.as_bytes()))?.0.rsplit("::").next()?;
+        defined.get(name.as_bytes()).copied()
+    };
+    // Clang names a stub after its kernel, and nvcc after the mangled name that the kernel would have in C++.
+    let stubs = defined.iter().copied().filter(|name| name.contains_str(STUB));
+    let of_clang =
+        |stub| <[u8]>::strip_prefix(stub, b"__device_stub__").filter(|name| !name.starts_with(b"Z"));
+    Ok(stubs.filter_map(|stub| of_clang(stub).or_else(|| kernel_of(stub))).collect())
 }
 
 fn strings_of(member: &Member) -> Result<BTreeSet<&[u8]>> {
@@ -87,8 +116,11 @@ pub fn kernels(member: &Member, earlier: &Earlier, catalog: &mut Catalog) -> Res
     let part = &member.part;
     let entries = host_entries::read(&part.data).with_context(|| part.origin.to_string())?;
     let launched = entries.iter().filter(|entry| entry.size == 0).map(|entry| entry.name);
-    let strings = strings_of(member)?.into_iter().filter(|name| earlier.is_kernel(name));
-    let named: Names = strings.chain(launched).map(<[u8]>::to_vec).collect();
+    let strings = strings_of(member)?
+        .into_iter()
+        .filter(|name| earlier.is_kernel(name, || demangle_without_module(name).ends_with(')')));
+    let unmangled = unmangled_kernels(member)?.into_iter().filter(|name| earlier.is_kernel(name, || true));
+    let named: Names = strings.chain(unmangled).chain(launched).map(<[u8]>::to_vec).collect();
     let present = catalog.exports(&Vec::from_iter(&member.images))?.kernels;
     let absent = &named - &present;
     if absent.is_empty() {

@@ -16,7 +16,7 @@ use crate::input::image::{DeviceImage, ImageFormat};
 use crate::input::walk::Contents;
 use crate::origin::Printable;
 use crate::sys::parallel::JobLimit;
-use crate::target::{Consumer, Form, OffloadKind, Sm, Target, known, split_target_id};
+use crate::target::{Consumer, Form, OffloadKind, Sm, SmVariant, Target, known, split_target_id};
 
 const AMD_FEATURES: [&str; 2] = ["sramecc", "xnack"];
 
@@ -84,6 +84,12 @@ impl Readiness {
 }
 
 impl Gpu {
+    /// Every GPU that fatlink knows, each vendor's from old to new.
+    pub fn known() -> impl Iterator<Item = Gpu> {
+        let is_plain = |name: &String| Sm::parse(name).is_none_or(|sm| sm.variant == SmVariant::Plain);
+        known::names().filter(is_plain).filter_map(|name| name.parse().ok())
+    }
+
     /// Refuses a name that no GPU has. One that is newer than fatlink passes if any of `images` is built for it.
     pub fn ensure_exists<'a>(&self, mut images: impl Iterator<Item = &'a DeviceImage>) -> Result<()> {
         let (name, _) = split_target_id(&self.0.arch);
@@ -181,6 +187,15 @@ impl<'a> Choice<'a> {
                 && image.read(&mut None).is_ok_and(|data| defines_nothing(&data))
         };
         self.images.iter().all(is_empty)
+    }
+
+    /// Like [`Choice::holds_nothing`], but quick: such images are tiny, and looking inside takes decompressing.
+    pub fn is_placeholder(&self) -> bool {
+        self.images.iter().all(|image| image.size < 16 << 10) && {
+            let holds_nothing = self.holds_nothing();
+            self.first().holder.bytes.release();
+            holds_nothing
+        }
     }
 
     /// The kernels that the host can launch and that these images have, but those in `subset` lack. Such gaps

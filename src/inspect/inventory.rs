@@ -1,6 +1,8 @@
 //! The files that the user named or that are in the named folders and wheels, with the images in each.
 
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,7 +17,7 @@ use crate::input;
 use crate::input::image::{self, DeviceImage};
 use crate::input::part::Part;
 use crate::input::walk::{self, Carrier, Contents, Holder, Scope};
-use crate::origin::printable_path;
+use crate::origin::{Origin, printable_path};
 use crate::sys::progress::Progress;
 use crate::sys::{changes, file, parallel};
 
@@ -41,6 +43,10 @@ pub struct Inventory {
     /// The total size of the files, found in folders and wheels, that have no device code or offload entries.
     /// It includes the wheels' own headers.
     pub unrelated_size: u64,
+    /// Those files.
+    pub unrelated: Vec<Origin>,
+    /// The paths that the user named.
+    pub roots: Vec<PathBuf>,
     /// One error for each input that was skipped because it could not be read.
     pub errors: Vec<Error>,
 }
@@ -130,7 +136,7 @@ fn number_images(files: &mut [File]) {
 
 impl Inventory {
     pub fn read(paths: &[PathBuf], search: bool) -> Inventory {
-        let mut inventory = Inventory::default();
+        let mut inventory = Inventory { roots: paths.to_vec(), ..Inventory::default() };
         for path in paths {
             if path != "-" && path.is_dir() {
                 inventory.add_folder(path, search);
@@ -160,6 +166,14 @@ impl Inventory {
         self.members().flat_map(|member| &member.images)
     }
 
+    /// A file's path within the folder or wheel that the user named, or else its name.
+    pub fn relative_path(&self, origin: &Origin) -> PathBuf {
+        let inside = self.roots.iter().find_map(|root| origin.file.strip_prefix(root).ok());
+        let mut path = inside.unwrap_or(&origin.file).to_owned();
+        path.extend(origin.members.iter().map(|name| OsStr::from_bytes(name)));
+        if path.as_os_str().is_empty() { origin.file.file_name().unwrap_or_default().into() } else { path }
+    }
+
     fn add_named(&mut self, part: Part, search: bool) -> Result<()> {
         if wheel::starts(&part.data) {
             return self.add_wheel(&part, search);
@@ -179,13 +193,14 @@ impl Inventory {
             Ok(file.map(|file| File { size_in_wheel: Some(member.stored_size), ..file }))
         };
         let mut unrelated = part.data.len() as u64;
-        for file in progress.ticking(|| parallel::map(&wheel.members, |member| member.size as usize, read)) {
+        let files = progress.ticking(|| parallel::map(&wheel.members, |member| member.size as usize, read));
+        for (member, file) in wheel.members.iter().zip(files) {
             match file {
                 Ok(Some(file)) => {
                     unrelated = unrelated.saturating_sub(file.stored_size());
                     self.files.push(file);
                 }
-                Ok(None) => {}
+                Ok(None) => self.unrelated.push(part.origin.member(&member.name)),
                 Err(error) => self.errors.push(error),
             }
         }
@@ -215,6 +230,7 @@ impl Inventory {
             Some(file) => self.files.push(file),
             None => {
                 self.unrelated_size += size;
+                self.unrelated.push(Origin::file(path));
                 changes::forget(path);
             }
         }

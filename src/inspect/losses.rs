@@ -13,7 +13,7 @@ use super::findings::{Fault, Findings, Unchecked};
 use super::gpu::Choice;
 use super::host_entries;
 use super::inventory::{Inventory, Member};
-use super::{emptied, self_registered};
+use super::{emptied, hidden, self_registered};
 use crate::format::elf::Elf;
 use crate::format::entries::Entry;
 use crate::format::hooks::Hook;
@@ -36,6 +36,14 @@ pub fn find(inventory: &Inventory, jobs: JobLimit) -> Result<Findings<'_>> {
             check_host_file(member, jobs, &mut findings)?;
         } else if member.images.iter().any(|image| !image.is_relocatable) {
             findings.cannot_check(origin, Unchecked::NoEntries);
+        }
+    }
+    for file in &inventory.files {
+        let origin = &file.part.origin;
+        let is_noted =
+            findings.unchecked.get(&Unchecked::HiddenImages).is_some_and(|noted| noted.contains(&origin));
+        if !is_noted && hidden::size_if_only_code(file) > 0 {
+            findings.cannot_check(origin, Unchecked::HiddenImages);
         }
     }
     Ok(findings)

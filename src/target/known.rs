@@ -18,7 +18,7 @@ fn nvidia_names() -> impl Iterator<Item = String> {
     })
 }
 
-fn names() -> impl Iterator<Item = String> {
+pub fn names() -> impl Iterator<Item = String> {
     nvidia_names().chain(amd::processors().map(str::to_owned))
 }
 

@@ -56,11 +56,19 @@ impl Row {
     }
 }
 
+fn reader(text: &[u8]) -> csv::Reader<&[u8]> {
+    csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(text)
+}
+
+pub fn paths(text: &[u8]) -> Result<Vec<Vec<u8>>> {
+    reader(text).byte_records().map(|fields| Ok(fields?[0].to_vec())).collect()
+}
+
 /// Replaces the rows that have the paths of `rows`. All other bytes stay as they are.
 pub fn update(text: &[u8], rows: &[Row], missing: Missing) -> Result<Vec<u8>> {
     let mut by_path: FxHashMap<&[u8], (&Row, bool)> =
         rows.iter().map(|row| (&row.path[..], (row, false))).collect();
-    let mut reader = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(text);
+    let mut reader = reader(text);
     let (mut updated, mut fields) = (Vec::new(), csv::ByteRecord::new());
     let is_line_end = |byte: &&u8| matches!(byte, b'\r' | b'\n');
     let mut start: usize = 0;

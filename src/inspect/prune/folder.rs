@@ -1,7 +1,6 @@
 //! Prunes the files in a folder, in place or into a copy of it.
 
 use std::fs::{self, Metadata};
-use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
@@ -9,12 +8,12 @@ use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use rustc_hash::FxHashMap;
 use walkdir::WalkDir;
 
-use super::{Pruned, Request, Summary, prune, prune_found, refusal};
+use super::{Pruned, Request, Summary, installed, prune, prune_found, refusal};
 use crate::format::wheel::{self, record};
 use crate::input::part::Part;
 use crate::origin::printable_path;
 use crate::sys::path::folder_of;
-use crate::sys::{attributes, changes, file, output};
+use crate::sys::{attributes, changes, output};
 
 #[derive(Clone, Copy)]
 pub enum Destination<'a> {
@@ -41,9 +40,10 @@ struct Walk<'a> {
     /// Where a copy is being built, if one is.
     copy: Option<&'a Path>,
     is_dry_run: bool,
-    /// For each file with several hard links, its first name, and its row if it changed.
-    linked: FxHashMap<(u64, u64), (&'a Entry, Option<record::Row>)>,
-    changed: Vec<(&'a Path, record::Row)>,
+    /// For each file with several hard links: its first name, whether it changed, and whether it is pruned.
+    linked: FxHashMap<(u64, u64), (&'a Entry, bool, bool)>,
+    /// Where the pruned files are now.
+    pruned: Vec<PathBuf>,
     summaries: Vec<Summary>,
 }
 
@@ -61,7 +61,7 @@ pub fn prune_folder(folder: &Path, destination: Destination, request: &Request) 
         copy,
         is_dry_run,
         linked: FxHashMap::default(),
-        changed: Vec::new(),
+        pruned: Vec::new(),
         summaries: Vec::new(),
     };
     request.progress.add_to_total(entries.iter().map(|entry| entry.metadata.len()).sum());
@@ -72,6 +72,15 @@ pub fn prune_folder(folder: &Path, destination: Destination, request: &Request) 
         errors.extend(walk.visit(entry).err());
         changes::forget(&entry.path);
         request.progress.advance(entry.metadata.len());
+    }
+    let is_record = |entry: &&Entry| {
+        entry.metadata.is_file() && record::is_path(entry.relative.as_os_str().as_encoded_bytes())
+    };
+    for entry in entries.iter().filter(is_record) {
+        errors.extend(installed::update_record(&walk.destination_of(entry), &walk.pruned).err());
+    }
+    if let Destination::InPlace = destination {
+        errors.extend(installed::update_records_above(folder, &walk.pruned));
     }
     // Contents come before their folders here, so that a folder's time and mode are set last.
     for entry in entries.iter().rev() {
@@ -141,11 +150,11 @@ impl<'a> Walk<'a> {
 
         // Names that shared a file still do.
         let identity = (metadata.dev(), metadata.ino());
-        if let Some((first, row)) = self.linked.get(&identity) {
-            if !self.is_dry_run && (row.is_some() || self.copy.is_some()) {
+        if let Some(&(first, has_changed, is_pruned)) = self.linked.get(&identity) {
+            if !self.is_dry_run && (has_changed || self.copy.is_some()) {
                 output::replace_with_link(&self.destination_of(first), &destination)?;
             }
-            self.changed.extend(row.clone().map(|row| (&*entry.relative, row)));
+            self.pruned.extend(is_pruned.then_some(destination));
             return Ok(());
         }
 
@@ -153,25 +162,23 @@ impl<'a> Walk<'a> {
         // Other zip files in a folder are data, such as NumPy's arrays.
         let is_wheel =
             path.extension().is_some_and(|extension| extension == "whl") && wheel::starts(&part.data);
-        let Pruned { contents, summaries } = match is_wheel {
+        let pruned = match is_wheel {
             true => prune(&part, self.request).unwrap_or_else(|error| refusal(&part, &error)),
             false => prune_found(&part, self.request),
         };
-        let mut row: Option<record::Row> = None;
+        let (has_changed, is_pruned) = (pruned.contents.is_some(), pruned.is_pruned() && !self.is_dry_run);
+        let Pruned { contents, summaries } = pruned;
         match contents {
             _ if self.is_dry_run => {}
-            Some(contents) => {
-                row = Some(record::Row::new(Vec::new(), &contents));
-                output::supersede(path, &destination, contents)?;
-            }
+            Some(contents) => output::supersede(path, &destination, contents)?,
             None if self.copy.is_some() => {
                 fs::copy(path, &destination).with_context(cannot_copy)?;
                 attributes::copy_with_times(path, &destination).with_context(cannot_copy)?;
             }
             None => {}
         }
-        self.changed.extend(row.clone().map(|row| (&*entry.relative, row)));
-        self.linked.extend((metadata.nlink() > 1).then_some((identity, (entry, row))));
+        self.pruned.extend(is_pruned.then_some(destination));
+        self.linked.extend((metadata.nlink() > 1).then_some((identity, (entry, has_changed, is_pruned))));
         self.summaries.extend(summaries);
         Ok(())
     }
@@ -182,29 +189,6 @@ impl<'a> Walk<'a> {
             return attributes::copy_with_times(&entry.path, &destination)
                 .with_context(|| format!("cannot copy {}", printable_path(&entry.path)));
         }
-        if entry.metadata.is_file() && record::is_path(entry.relative.as_os_str().as_encoded_bytes()) {
-            return self
-                .update_record(entry, &destination)
-                .with_context(|| printable_path(&entry.path).to_string());
-        }
         Ok(())
-    }
-
-    /// An installed package lists the digest and size of each of its files, relative to `site-packages`.
-    fn update_record(&self, entry: &Entry, destination: &Path) -> Result<()> {
-        let base = entry.relative.ancestors().nth(2).unwrap_or(Path::new(""));
-        let row = |(path, row): &(&Path, record::Row)| {
-            Some(record::Row {
-                path: pathdiff::diff_paths(path, base)?.into_os_string().into_vec(),
-                ..row.clone()
-            })
-        };
-        let rows: Vec<record::Row> = self.changed.iter().filter_map(row).collect();
-        if rows.is_empty() {
-            return Ok(());
-        }
-        let old = file::read(&entry.path)?;
-        let new = record::update(&old, &rows, record::Missing::Ignore)?;
-        if new == *old { Ok(()) } else { output::supersede(&entry.path, destination, new.into()) }
     }
 }

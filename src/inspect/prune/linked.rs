@@ -8,7 +8,7 @@ use indicatif::BinaryBytes;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::containers::{self, Rewritten};
-use super::needs::{is_for_gpu, needed_by};
+use super::needs::{is_for_gpu, needed_by, ptx_for_later_gpus};
 use super::placement::{Container, Freedom, Placement};
 use super::{Request, Summary, openmp};
 use crate::bytes::Rope;
@@ -40,10 +40,11 @@ pub fn prune(member: &Member, request: &Request, summary: &mut Summary) -> Resul
     let place = || origin.to_string();
     let mut linked = Linked::parse(&member.part.data).with_context(place)?;
     let mut placement = Placement::of(&linked, &member.holders).with_context(place)?;
-    for container in placement.containers.iter_mut().filter(|container| container.pointers.is_empty()) {
-        // Nothing explains why it is there, so the program may reach it in a way that no search finds.
-        if !choices_in(container, &choices).all(is_placeholder) {
-            container.freedom = container.freedom.max(Freedom::KeepsAddress);
+    for container in placement.containers.iter_mut().filter(|container| !container.has_wrapper) {
+        // The program loads it by itself, and may have its size as a constant, which no search finds.
+        if container.freedom != Freedom::Moves || !choices_in(container, &choices).all(Choice::is_placeholder)
+        {
+            container.freedom = Freedom::KeepsBytes;
         }
     }
     let linked_for = gpus_with_machine_code(&linked, &placement, &choices, request).with_context(place)?;
@@ -103,21 +104,11 @@ fn choices_in<'a>(container: &Container, choices: &'a Choices<'a>) -> impl Itera
     choices.get(&(&raw const **container.holder)).into_iter().flatten().copied()
 }
 
-/// Whether this is the container that nvcc's device link makes when it has nothing to link.
-fn is_placeholder(choice: &Choice) -> bool {
-    // Those are tiny, and looking inside takes decompressing.
-    choice.images.iter().all(|image| image.size < 16 << 10) && {
-        let holds_nothing = choice.holds_nothing();
-        choice.first().holder.bytes.release();
-        holds_nothing
-    }
-}
-
 fn refuse_if_unserved(choices: &[Choice], request: &Request) -> Result<()> {
     let with_code = || {
         choices
             .iter()
-            .filter(|choice| choice.images.iter().any(|image| is_for_gpu(image)) && !is_placeholder(choice))
+            .filter(|choice| choice.images.iter().any(|image| is_for_gpu(image)) && !choice.is_placeholder())
     };
     let Some(first) = with_code().next().filter(|_| !request.allow_empty) else { return Ok(()) };
     let is_unserved = |gpu: &&Gpu| with_code().all(|choice| needed_by(gpu, choice, false).is_empty());
@@ -184,17 +175,19 @@ fn choose<'a>(
     for container in &placement.containers {
         let start = images.len();
         for choice in choices_in(container, choices) {
-            let unneeded = unneeded_in(choice, linked_for, request);
+            let mut unneeded = unneeded_in(choice, linked_for, request);
+            let is_leftover = choice.first().is_relocatable;
+            // Once emptied, it would look like a container that has lost its kernels.
+            if unneeded.len() == choice.images.len() && !is_leftover && choice.is_placeholder() {
+                unneeded.remove(0);
+            }
             if container.freedom == Freedom::KeepsBytes {
                 frozen.extend((!unneeded.is_empty()).then_some(choice));
             // An entry of an unknown kind may be an index of the others.
             } else if choice.images.iter().any(|image| matches!(image.format, ImageFormat::Numbered(_))) {
                 unknown.extend((!unneeded.is_empty()).then_some(choice));
             } else {
-                if unneeded.len() == choice.images.len()
-                    && !choice.first().is_relocatable
-                    && !is_placeholder(choice)
-                {
+                if unneeded.len() == choice.images.len() && !is_leftover {
                     emptied.push(choice);
                 }
                 images.extend(&choice.images);
@@ -237,6 +230,7 @@ fn unneeded_in<'a>(choice: &Choice<'a>, linked_for: &[&Gpu], request: &Request) 
             keeps_lto_ir |= gpu.0.family() == Some(Family::Nvidia);
         }
     }
+    needed.extend(ptx_for_later_gpus(request, choice, &needed));
     let can_go = |image: &DeviceImage| {
         if image.format == ImageFormat::LtoIr { !keeps_lto_ir } else { is_for_gpu(image) }
     };

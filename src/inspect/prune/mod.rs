@@ -5,6 +5,7 @@
 
 mod containers;
 pub mod folder;
+pub mod installed;
 mod linked;
 mod needs;
 mod object;
@@ -15,8 +16,10 @@ mod wheel;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use indicatif::BinaryBytes;
 
 use super::gpu::Gpu;
+use super::hidden;
 use super::inventory::File;
 use crate::bytes::Rope;
 use crate::format::{self, Format, elf};
@@ -27,7 +30,7 @@ use crate::sys::progress::Progress;
 
 pub struct Request<'a> {
     pub gpus: &'a [Gpu],
-    /// Also keep the closest portable code, such as PTX, for a GPU that has machine code.
+    /// Also keep the closest portable code, such as PTX, for a GPU that has machine code, and the PTX of later GPUs.
     pub keep_ptx: bool,
     pub allow_empty: bool,
     pub compression: Option<Compression>,
@@ -93,6 +96,13 @@ pub struct Pruned {
     pub summaries: Vec<Summary>,
 }
 
+impl Pruned {
+    /// Whether the result is a pruned file, by this run or possibly by an earlier one.
+    pub fn is_pruned(&self) -> bool {
+        self.contents.is_some() || self.summaries.iter().any(|summary| summary.images > 0)
+    }
+}
+
 /// Prunes a file or a wheel that the user named.
 pub fn prune(part: &Part, request: &Request) -> Result<Pruned> {
     if format::wheel::starts(&part.data) {
@@ -107,8 +117,20 @@ pub fn prune_file(file: &File, request: &Request) -> Result<Pruned> {
     summary.images = file.members.iter().map(|member| member.images.len()).sum();
     let images = file.members.iter().flat_map(|member| &member.images);
     // A mistyped name may still fit some code, and then the code for the GPU that was meant would go.
-    for gpu in request.gpus.iter().filter(|_| summary.images > 0) {
+    for gpu in request.gpus.iter().filter(|_| file.is_named && summary.images > 0) {
         gpu.ensure_exists(images.clone()).with_context(|| file.part.origin.to_string())?;
+    }
+    // A CUDA library is not at fault for having nothing for an AMD GPU.
+    let has_vendor = |gpu: &&Gpu| images.clone().any(|image| image.target.vendor() == gpu.0.vendor());
+    let gpus: Vec<Gpu> = request.gpus.iter().filter(has_vendor).cloned().collect();
+    let request = &Request { gpus: if gpus.is_empty() { request.gpus } else { &gpus }, ..*request };
+    if (file.is_named || summary.images > 0)
+        && let size @ 1.. = hidden::size_if_only_code(file)
+    {
+        summary.warnings.push(format!(
+            "{}: its {} of device code lie among other data, where prune changes nothing; `fatlink ls --hidden` lists them",
+            file.part.origin, BinaryBytes(size)
+        ));
     }
     let contents = match &file.members[..] {
         [member] if Format::of(data) == Format::Elf && elf::is_linked(data) => {
@@ -135,7 +157,9 @@ fn prune_found(part: &Part, request: &Request) -> Pruned {
     if !may_hold_containers(&part.data) {
         return Pruned::default();
     }
-    let mut pruned = prune(part, request).unwrap_or_else(|error| refusal(part, &error));
+    let pruned = File::of_known_kind(part.clone(), false)
+        .and_then(|file| prune_file(&File { is_named: false, ..file }, request));
+    let mut pruned = pruned.unwrap_or_else(|error| refusal(part, &error));
     pruned.summaries.retain(|summary| summary.images > 0 || summary.is_refused);
     pruned
 }

@@ -2,9 +2,11 @@
 
 use rustc_hash::FxHashSet;
 
+use super::Request;
 use crate::format::{Format, symbols};
 use crate::input::image::{DeviceImage, ImageFormat};
 use crate::inspect::gpu::{Choice, Gpu, Readiness};
+use crate::target::Sm;
 
 /// CPU code, and images of unknown kinds, are never dropped.
 pub fn is_for_gpu(image: &DeviceImage) -> bool {
@@ -15,6 +17,30 @@ pub fn is_for_gpu(image: &DeviceImage) -> bool {
 pub fn needed_by<'a>(gpu: &Gpu, choice: &Choice<'a>, keep_ptx: bool) -> Vec<&'a DeviceImage> {
     let settings = gpu.settings(choice.images.iter().copied());
     settings.iter().flat_map(|setting| closest_fits(setting, choice, keep_ptx)).collect()
+}
+
+/// With `--keep-ptx`, the PTX that GPUs later than a kept one need besides the `kept` images. The kept GPU's own
+/// PTX may not do: it can be bound to that GPU or its family, or there may be none.
+pub fn ptx_for_later_gpus<'a>(
+    request: &Request,
+    choice: &Choice<'a>,
+    kept: &[&'a DeviceImage],
+) -> Vec<&'a DeviceImage> {
+    let number = |gpu: &Gpu| Sm::parse(&gpu.0.arch).map(|sm| sm.number);
+    let mut added: Vec<&DeviceImage> = Vec::new();
+    let Some(earliest) = request.gpus.iter().filter_map(number).min().filter(|_| request.keep_ptx) else {
+        return added;
+    };
+    let ptx =
+        Choice { images: choice.images.iter().copied().filter(|image| image.is(Format::Ptx)).collect() };
+    let of_the_future = "sm_990".parse().ok();
+    for gpu in Gpu::known().chain(of_the_future).filter(|gpu| number(gpu) > Some(earliest)) {
+        let runs = |image: &&DeviceImage| image.format != ImageFormat::LtoIr && gpu.fit(image).is_some();
+        if !kept.iter().chain(&added).any(runs) {
+            added.extend(closest_fits(&gpu, &ptx, true));
+        }
+    }
+    added
 }
 
 /// The closest fit in each format, with portable code only if no machine code

@@ -7,13 +7,13 @@ use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashSet;
 
 use super::containers::{self, Rewritten};
-use super::needs::{is_for_gpu, needed_by};
+use super::needs::{is_for_gpu, needed_by, ptx_for_later_gpus};
 use super::{Request, Summary};
 use crate::bytes::{Bytes, Rope};
-use crate::format::Format;
 use crate::format::archive::{self, NewMember};
 use crate::format::demangle::demangle;
-use crate::format::elf::{self, Editor, Move};
+use crate::format::elf::{self, Editor, Elf, Move};
+use crate::format::{Format, cuda_records, fatbin};
 use crate::input::image::DeviceImage;
 use crate::input::walk::{Contents, Holder};
 use crate::inspect::gpu::{Choice, Gpu, Readiness};
@@ -23,14 +23,21 @@ use crate::target::Target;
 
 /// `None` if the file would stay the same.
 pub fn prune(file: &File, request: &Request, summary: &mut Summary) -> Result<Option<Rope>> {
-    let mut unneeded: Vec<Vec<&DeviceImage>> = file
-        .members
-        .iter()
-        .map(|member| choose(member, request, &mut summary.warnings))
-        .collect::<Result<_>>()?;
+    let mut unneeded: Vec<Vec<&DeviceImage>> = Vec::new();
+    let mut images: Vec<&DeviceImage> = Vec::new();
+    for member in &file.members {
+        let origin = &member.part.origin;
+        if loads_a_container_itself(member).with_context(|| origin.to_string())? {
+            summary.warnings.push(format!(
+                "{origin}: kept whole, since host code may know the size of a container that has no wrapper"
+            ));
+        } else {
+            unneeded.push(choose(member, request, &mut summary.warnings)?);
+            images.extend(&member.images);
+        }
+    }
     keep_shared_targets(file, &mut unneeded);
     let dropped: FxHashSet<usize> = unneeded.iter().flatten().map(|image| image.number).collect();
-    let images: Vec<&DeviceImage> = file.members.iter().flat_map(|member| &member.images).collect();
     let rewritten = containers::rewrite(&images, &dropped, request, summary)?;
 
     let rewrite_member = |member: &Member| {
@@ -49,6 +56,22 @@ pub fn prune(file: &File, request: &Request, summary: &mut Summary) -> Result<Op
         }
         _ => Ok(contents.pop().flatten()),
     }
+}
+
+/// Whether an object has more fat binaries in loaded sections than wrappers, as after `.incbin`.
+fn loads_a_container_itself(member: &Member) -> Result<bool> {
+    let data = &member.part.data;
+    if Format::of(data) != Format::Elf
+        || !member.holders.iter().any(|holder| holder.is_in_section(fatbin::SECTION))
+    {
+        return Ok(false);
+    }
+    let elf = Elf::parse(data)?;
+    let is_loaded = |holder: &&Arc<Holder>| match (&holder.contents, &holder.section) {
+        (Contents::Fatbin(_), Some((_, Some(index)))) => elf.sections[*index].is_allocated(),
+        _ => false,
+    };
+    Ok(member.holders.iter().filter(is_loaded).count() > cuda_records::wrappers(&elf)?.len())
 }
 
 /// Chooses the images of `member` to drop.
@@ -96,6 +119,7 @@ fn choose<'a>(
             );
             warnings.push(complaint);
         }
+        needed.extend(ptx_for_later_gpus(request, &choice, &needed));
         let is_needed = |image: &DeviceImage| needed.iter().any(|&other| std::ptr::eq(image, other));
         let unneeded = choice.images.iter().filter(|image| is_for_gpu(image) && !is_needed(image));
         match choice.first() {

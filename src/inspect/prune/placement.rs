@@ -32,7 +32,8 @@ pub struct Container<'a> {
     pub section: usize,
     pub addresses: Range<u64>,
     pub freedom: Freedom,
-    /// The pointers to it in wrappers.
+    pub has_wrapper: bool,
+    /// The pointers to it in wrappers that can be changed.
     pub pointers: Vec<Reference>,
 }
 
@@ -88,7 +89,14 @@ impl<'a> Placement<'a> {
             let addresses = start..start + holder.bytes.len() as u64;
             (sections[index].is_allocated()
                 && matches!(holder.contents, Contents::Fatbin(_) | Contents::Bundle(_)))
-            .then(|| Container { holder, section: index, addresses, freedom, pointers: Vec::new() })
+            .then(|| Container {
+                holder,
+                section: index,
+                addresses,
+                freedom,
+                has_wrapper: false,
+                pointers: Vec::new(),
+            })
         };
         let mut containers: Vec<Container> = holders.iter().filter_map(container).collect();
         containers.sort_by_key(|container| container.addresses.start);
@@ -187,6 +195,7 @@ impl<'a> Placement<'a> {
                 }
             }
             let Some(container) = self.container_at(target) else { return };
+            container.has_wrapper |= is_wrapper && target == container.addresses.start;
             if is_wrapper && target == container.addresses.start && linked.is_pointer(&reference) {
                 container.pointers.push(reference);
             } else {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{Files, Reading, Top, findings, regressions, report_error, terminal, verdicts};
 use crate::inspect::baseline::{self, Regression};
 use crate::inspect::check::{Checker, Report, Verdict};
-use crate::inspect::findings::Findings;
+use crate::inspect::findings::{Findings, Unchecked};
 use crate::inspect::gpu::Gpu;
 use crate::inspect::inventory::Member;
 use crate::inspect::losses;
@@ -31,7 +31,7 @@ pub struct Arguments {
     #[arg(long)]
     no_jit: bool,
     /// Fail only on what got worse since this earlier release: a file, a wheel or a folder. Without --gpu, for
-    /// every GPU that it has code for
+    /// every GPU that it runs on
     #[arg(long, value_name = "OLD")]
     baseline: Option<PathBuf>,
     #[command(flatten)]
@@ -115,9 +115,17 @@ fn print(
         return Ok(out.flush()?);
     }
     findings::write(&mut out, found, limit)?;
-    for (report, verdict) in reports {
-        verdicts::write_headline(&mut out, report, *verdict)?;
-        if worse.is_none() {
+    let has_hidden = found.unchecked.contains_key(&Unchecked::HiddenImages);
+    let headline = |(report, verdict): &(Report, Verdict)| verdicts::headline(report, *verdict, has_hidden);
+    if worse.is_some() {
+        for (headline, gpus) in
+            regressions::by_gpus(reports.iter().map(|pair| (headline(pair), pair.0.gpu.to_string())))
+        {
+            writeln!(out, "{gpus}: {headline}")?;
+        }
+    } else {
+        for pair @ (report, verdict) in reports {
+            writeln!(out, "{}: {}", report.gpu, headline(pair))?;
             verdicts::write_details(&mut out, report, *verdict, limit)?;
         }
     }

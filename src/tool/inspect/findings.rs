@@ -77,7 +77,9 @@ fn describe(reason: Unchecked) -> (&'static str, &'static str) {
             "emptied-containers",
             "what pruned containers held, besides the kernels that the host's strings name",
         ),
-        Unchecked::HiddenImages => ("hidden-images", "the images in .lrodata, which only --hidden finds"),
+        Unchecked::HiddenImages => {
+            ("hidden-images", "the device code that lies among other data, which only --hidden finds")
+        }
         Unchecked::NoHostAddresses => (
             "no-host-addresses",
             "whether entries of one name are one kernel, which only the final link shows",

@@ -13,11 +13,13 @@ use super::terminal::{self, bytes, count};
 use crate::format::wheel;
 use crate::input::part::Part;
 use crate::inspect::gpu::Gpu;
+use crate::inspect::inventory::Inventory;
 use crate::inspect::prune::folder::{self, Destination, Outcome};
-use crate::inspect::prune::{self, Compression, Request, Summary, ZstdReader};
+use crate::inspect::prune::{self, Compression, Request, Summary, ZstdReader, installed};
 use crate::sys::parallel::JobLimit;
 use crate::sys::progress::Progress;
 use crate::sys::{changes, file, output, report};
+use crate::target::known;
 
 /// For each file.
 const WARNINGS_SHOWN: usize = 10;
@@ -43,7 +45,7 @@ pub struct Arguments {
     /// Also store what is kept more tightly
     #[arg(long, value_name = "HOW", num_args = 0..=1, require_equals = true, default_missing_value = "compatible")]
     compress: Option<Compression>,
-    /// Keep the closest PTX even where there is machine code, so that later GPUs still run
+    /// Also keep the PTX that later GPUs need
     #[arg(long)]
     keep_ptx: bool,
     /// Go on even if a file, or a container in an object, is left with nothing that those GPUs can run
@@ -61,6 +63,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         "--output takes one input; use --in-place, or name their folder"
     );
     ensure!(!(*in_place && paths.iter().any(|path| path == "-")), "cannot prune standard input in place");
+    ensure_gpus_exist(&arguments.keep, paths)?;
     let destination = match output {
         _ if *dry_run => Destination::Nowhere,
         Some(path) => Destination::Copy(path),
@@ -122,6 +125,18 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     Ok(u8::from(!all.errors.is_empty()))
 }
 
+/// A GPU that fatlink does not know needs an image in one of the inputs.
+fn ensure_gpus_exist(gpus: &[Gpu], paths: &[PathBuf]) -> Result<()> {
+    // A stream can be read only once, and is checked then.
+    let is_one_stream = matches!(paths, [path] if path == "-" || !(path.is_file() || path.is_dir()));
+    if is_one_stream || gpus.iter().all(|gpu| known::is_known(&gpu.0.arch)) {
+        return Ok(());
+    }
+    let stored: Vec<PathBuf> = paths.iter().filter(|path| path.is_file() || path.is_dir()).cloned().collect();
+    let inventory = Inventory::read(&stored, false);
+    gpus.iter().try_for_each(|gpu| gpu.ensure_exists(inventory.images()))
+}
+
 /// Adds a line to `wheel_sizes` if the file is a wheel, since its summaries are about expanded files.
 fn prune_named(
     path: &Path,
@@ -132,7 +147,7 @@ fn prune_named(
     let part = Part::new(path, file::read_or_stdin(path)?);
     let is_wheel = wheel::starts(&part.data);
     let pruned = prune::prune(&part, request)?;
-    let has_changed = pruned.contents.is_some();
+    let (has_changed, is_pruned) = (pruned.contents.is_some(), pruned.is_pruned());
     let contents = pruned.contents.unwrap_or_else(|| part.data.clone().into());
     let sizes =
         format!("fatlink: {}: {} -> {}", part.origin, bytes(part.data.len() as u64), bytes(contents.len()));
@@ -151,7 +166,14 @@ fn prune_named(
         _ => {}
     }
     wheel_sizes.extend(is_wheel.then_some(sizes));
-    Ok(Outcome { summaries: pruned.summaries, errors: Vec::new() })
+    let errors = match destination {
+        Destination::InPlace if is_pruned => {
+            changes::forget(path);
+            installed::update_records_above(path, &[path.to_owned()])
+        }
+        _ => Vec::new(),
+    };
+    Ok(Outcome { summaries: pruned.summaries, errors })
 }
 
 fn report_warnings(summary: &Summary) {

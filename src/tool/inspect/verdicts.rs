@@ -14,7 +14,8 @@ fn missing<'r>(report: &'r Report, names: fn(&Missing) -> &Names) -> Vec<&'r Vec
     report.files.iter().flat_map(|file| names(&file.missing)).collect()
 }
 
-pub fn write_headline(out: &mut Out, report: &Report, verdict: Verdict) -> io::Result<()> {
+/// The verdict and its reason. `has_hidden` says that there is device code which was not read.
+pub fn headline(report: &Report, verdict: Verdict, has_hidden: bool) -> String {
     let total = count(report.total(), "container");
     let emptied: usize = report.all(|file| &file.emptied).iter().map(|emptied| emptied.containers).sum();
     let lacking = report.all(|file| &file.lacking).len() + emptied;
@@ -22,7 +23,11 @@ pub fn write_headline(out: &mut Out, report: &Report, verdict: Verdict) -> io::R
     let (style, headline, detail): (_, String, String) = match verdict {
         Verdict::Native => {
             let native = report.all(|file| &file.native).len();
-            (GOOD, "runs natively".into(), format!("machine code in {native} of {total}"))
+            let detail = format!("machine code in {native} of {total}");
+            match emptied {
+                0 => (GOOD, "runs natively".into(), detail),
+                _ => (DOUBTFUL, "runs natively, as far as is known".into(), detail),
+            }
         }
         Verdict::Jit => (
             DOUBTFUL,
@@ -41,6 +46,9 @@ pub fn write_headline(out: &mut Out, report: &Report, verdict: Verdict) -> io::R
                 .collect();
             (BAD, format!("runs, except for {}", parts.join(" and ")), no_code)
         }
+        Verdict::CannotRun if report.total() == 0 && has_hidden => {
+            (DOUBTFUL, "not checked".into(), "the device code lies among other data; add --hidden".into())
+        }
         Verdict::CannotRun if report.total() == 0 => {
             (BAD, "cannot run".into(), "there is no device code".into())
         }
@@ -52,7 +60,13 @@ pub fn write_headline(out: &mut Out, report: &Report, verdict: Verdict) -> io::R
             (BAD, "cannot run".into(), lacking)
         }
     };
-    writeln!(out, "{}: {}: {detail}", report.gpu, paint(style, headline))
+    let doubt = match verdict {
+        Verdict::Native | Verdict::Jit if emptied > 0 => {
+            format!("; only the unpruned file shows what {} held", count(emptied, "emptied container"))
+        }
+        _ => String::new(),
+    };
+    format!("{}: {detail}{doubt}", paint(style, headline))
 }
 
 pub fn write_details(out: &mut Out, report: &Report, verdict: Verdict, limit: usize) -> io::Result<()> {

@@ -55,6 +55,10 @@ impl Container {
         matches!(self.reference, Some(Reference::CodeInside | Reference::DataInside))
     }
 
+    fn stays_whole(&self) -> bool {
+        self.is_referred_inside() || self.reference == Some(Reference::Unwrapped)
+    }
+
     fn assemble(&self, name: &str, cpu: &str, out: &mut String) -> std::fmt::Result {
         writeln!(out, ".section .nv_fatbin,\"a\"\n.balign 8\n{name}: .quad 0x00100001BA55ED50, 1f - . - 8")?;
         for &(sm, number, count) in &self.entries {
@@ -104,13 +108,12 @@ impl Container {
     }
 
     fn listing(&self, is_pruned: bool) -> String {
-        let kept =
-            self.entries.iter().filter(|(sm, ..)| !is_pruned || *sm == KEPT || self.is_referred_inside());
+        let kept = self.entries.iter().filter(|(sm, ..)| !is_pruned || *sm == KEPT || self.stays_whole());
         format!("[{}]", kept.map(|(sm, number, _)| format!(" {sm}:{number}")).collect::<String>())
     }
 
     fn freed_size(&self) -> usize {
-        let dropped = self.entries.iter().filter(|(sm, ..)| *sm != KEPT && !self.is_referred_inside());
+        let dropped = self.entries.iter().filter(|(sm, ..)| *sm != KEPT && !self.stays_whole());
         dropped.map(|(.., count)| ENTRY_HEADER_SIZE + 8 * count).sum()
     }
 }
