@@ -27,7 +27,8 @@ pub struct Plan<'a> {
     pub graph: Graph<'a>,
     last_step: LastStep<'a>,
     tool_notes: Vec<String>,
-    shards: Vec<ShardReport>,
+    /// Each with an output of its GPU's link.
+    shards: Vec<(ShardReport, PathBuf)>,
     pub warnings: Vec<String>,
 }
 
@@ -42,7 +43,10 @@ impl<'a> Plan<'a> {
     pub fn new(request: &'a Request, selection: &'a Selection<'a>, scratch: &'a Path) -> Result<Plan<'a>> {
         let mut builder = PlanBuilder::new(request, selection, scratch);
         let mut images = device::plan(&mut builder)?;
-        let shards: Vec<ShardReport> = images.iter_mut().filter_map(|image| image.report.take()).collect();
+        let shards = images
+            .iter_mut()
+            .filter_map(|image| Some((image.report.take()?, image.definitions.clone())))
+            .collect();
         let bundles = bundle::plan(&mut builder, &images)?;
         let last_step = if request.options.emit_fatbin_only {
             ensure!(
@@ -87,7 +91,10 @@ impl<'a> Plan<'a> {
     /// For `--print-shards`. The times come from `products`, if the plan has run.
     pub fn report_shards(&self, products: Option<&Products>) {
         if self.request.options.print_shards {
-            self.shards.iter().flat_map(|report| report.lines(products)).for_each(report::line);
+            self.shards
+                .iter()
+                .flat_map(|(report, output)| report.lines(products, output))
+                .for_each(report::line);
         }
     }
 

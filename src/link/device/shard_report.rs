@@ -1,6 +1,7 @@
 //! What `--print-shards` says of one device link.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::format::demangle::demangle;
 use crate::jobs::Products;
@@ -21,11 +22,13 @@ pub struct ShardSummary {
 }
 
 impl ShardReport {
-    /// With `products`, the slowest shard comes first.
-    pub fn lines(&self, products: Option<&Products>) -> Vec<String> {
+    /// With `products`, the slowest shard comes first. `output` is one of the whole link's.
+    pub fn lines(&self, products: Option<&Products>, output: &Path) -> Vec<String> {
         let shards = match self {
             ShardReport::Whole { target, reason } => {
-                return vec![format!("{target}: not split, because {reason}")];
+                let record = products.and_then(|products| products.record(output));
+                let whole = record.map(|record| format!("; in one piece: {}", describe(record)));
+                return vec![format!("{target}: not split, because {reason}{}", whole.unwrap_or_default())];
             }
             ShardReport::Split(shards) => shards,
         };
@@ -38,10 +41,7 @@ impl ShardReport {
         for (ShardSummary { subject, kernels, tie, .. }, record) in shards {
             let mut line =
                 format!("{subject}: {} kernel{}", kernels.len(), if kernels.len() == 1 { "" } else { "s" });
-            if let Some((time, cache)) = record {
-                line +=
-                    &format!(", {:.2} s, {}", time.as_secs_f64(), cache.as_deref().unwrap_or("not cached"));
-            }
+            line.extend(record.map(|record| format!(", {}", describe(record))));
             line.extend(tie.iter().map(|tie| format!(", tied by {tie}")));
             if !kernels.is_empty() {
                 line += &format!(": {}", name_some(kernels.iter().map(|name| short_name(name))));
@@ -50,6 +50,10 @@ impl ShardReport {
         }
         lines
     }
+}
+
+fn describe((time, cache): &(Duration, Option<String>)) -> String {
+    format!("{:.2} s, {}", time.as_secs_f64(), cache.as_deref().unwrap_or("not cached"))
 }
 
 /// The names of template kernels run to thousands of characters. Both ends help to tell them apart.

@@ -1,5 +1,7 @@
 //! Explains a selection, for `--print-selection`: why each image is taken or left.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::format::elf::{self, Elf};
@@ -7,10 +9,11 @@ use crate::format::{bundle, fatbin, hooks};
 use crate::input::image::DeviceImage;
 use crate::link::objects::{Object, ObjectId, Offload};
 use crate::link::selection::{Member, Reason, Selection};
-use crate::origin::Printable;
+use crate::origin::{Printable, name_some};
+use crate::target::Target;
 
 impl Selection<'_> {
-    /// One line for each image among the inputs.
+    /// One line for each image of the objects that are linked, and one for each other input with device code.
     pub fn explain(&self) -> Vec<String> {
         let mut uses: FxHashMap<*const DeviceImage, (Reason, Vec<String>)> = FxHashMap::default();
         for group in &self.groups {
@@ -36,6 +39,26 @@ impl Selection<'_> {
             if let Some(reason) = why_left_alone(object, offload).filter(|_| is_in_link.contains(&id)) {
                 lines.push(format!("left  {}: {reason}", object.part.origin));
             }
+            let is_used = |image: &DeviceImage| uses.contains_key(&std::ptr::from_ref(image));
+            if let Some(first) = offload.images.first()
+                && !is_taken.contains(&id)
+                && !offload.images.iter().any(is_used)
+            {
+                let targets: BTreeSet<&Target> = offload.images.iter().map(|image| &image.target).collect();
+                let why = match links.get(&id) {
+                    Some(&link) => {
+                        format!("already device-linked by {}", self.inputs.objects[link].part.origin)
+                    }
+                    None => "neither the host nor the device needs it".to_owned(),
+                };
+                lines.push(format!(
+                    "left  {} [{} {}]: {why}",
+                    object.part.origin,
+                    first.kind,
+                    name_some(targets)
+                ));
+                continue;
+            }
             for image in &offload.images {
                 let subject = format!("{} [{} {}]", object.part.origin, image.kind, image.target);
                 lines.push(match uses.get(&std::ptr::from_ref(image)) {
@@ -48,16 +71,12 @@ impl Selection<'_> {
                         };
                         format!("taken {subject} for {}: {why}", gpus.join(", "))
                     }
-                    None if links.contains_key(&id) => {
+                    None => {
                         format!(
-                            "left  {subject}: already device-linked by {}",
-                            self.inputs.objects[links[&id]].part.origin
+                            "left  {subject}: this {} is not the object's best fit for any GPU of the link",
+                            image.format
                         )
                     }
-                    None if is_taken.contains(&id) => {
-                        format!("left  {subject}: it is not the object's best fit for any GPU of the link")
-                    }
-                    None => format!("left  {subject}: neither the host nor the device needs it"),
                 });
             }
         }
@@ -95,6 +114,9 @@ fn why_left_alone(object: &Object, offload: &Offload) -> Option<&'static str> {
         true if has_finished_images => "a shared library has had a device link of its own",
         true if has(hooks::MODULE_SECTION) => {
             "a shared library's device code can be linked only from its objects"
+        }
+        _ if has(bundle::SECTION) && !offload.supplied_hooks.is_empty() => {
+            "clang has linked the HIP code by itself; add --offload-new-driver to the link for fatlink to do it"
         }
         _ if !offload.supplied_hooks.is_empty() => "it is the result of a device link",
         _ if offload.has_renamed_table => "already device-linked by -r",
