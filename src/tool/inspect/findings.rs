@@ -56,9 +56,10 @@ fn describe(reason: Unchecked) -> (&'static str, &'static str) {
         Unchecked::AwaitsLink => {
             ("awaits-link", "the kernels and variables of code that awaits its device link")
         }
-        Unchecked::NoEntries => {
-            ("no-entries", "whether code without offload entries has all the kernels that the host registers")
-        }
+        Unchecked::NoEntries => (
+            "no-entries",
+            "whether every kernel that the host code names is there, since this kind of build keeps no list of them",
+        ),
         Unchecked::NoHostReferences => (
             "no-host-references",
             "whether the device link dropped a kernel for every GPU, since there are no .nvHR sections",
