@@ -1,6 +1,7 @@
 //! The last step of a link that stands in for nvcc's device link: proving it, and writing its object.
 
 use std::path::{Path, PathBuf};
+use std::thread;
 
 use anyhow::{Result, ensure};
 use bstr::ByteSlice;
@@ -8,6 +9,7 @@ use bstr::ByteSlice;
 use super::args::request::Request;
 use super::bundle::Bundled;
 use super::device::LinkedImage;
+use super::host::clean_up;
 use super::nvcc;
 use super::plan_builder::PlanBuilder;
 use super::register::{self, Cpu, HookScope, Payload};
@@ -16,7 +18,7 @@ use super::verify::{self, ImageNames};
 use crate::bytes::Rope;
 use crate::jobs::Products;
 use crate::sys::process::Command;
-use crate::sys::{changes, file, output, report, scratch};
+use crate::sys::{changes, file, output, report};
 
 pub struct DeviceLinkObject<'a> {
     request: &'a Request,
@@ -59,8 +61,8 @@ impl<'a> DeviceLinkObject<'a> {
         self.merge.as_ref().map(|merge| &merge.command)
     }
 
-    pub fn write(&self, products: &Products) -> Result<()> {
-        let names = ImageNames::of(&self.images, products);
+    pub fn write(&self, products: Products) -> Result<()> {
+        let names = ImageNames::of(&self.images, &products);
         let (_, warnings) = verify::prove(self.selection, &names)?;
         self.request.warn(&warnings)?;
         let mut objects: Vec<Rope> = Vec::new();
@@ -80,8 +82,10 @@ impl<'a> DeviceLinkObject<'a> {
             None => objects.pop().map_or_else(|| register::empty_object(self.cpu), Ok)?,
         };
         changes::verify()?;
-        scratch::remove_abandoned();
-        output::deliver([(self.path, object)])
+        thread::scope(|scope| {
+            scope.spawn(|| clean_up(products, self.request));
+            output::deliver([(self.path, object)])
+        })
     }
 
     /// The hooks of the device runtime, if it was left to nvlink and nvlink kept it.

@@ -156,10 +156,7 @@ impl<'a> HostLink<'a> {
         let (ended, proof) = thread::scope(|scope| {
             // All that does not need the output is done while the linker runs.
             let beside = scope.spawn(|| -> Result<(Expectation, Vec<String>)> {
-                if !self.request.options.save_temps {
-                    trace::span("clean up", || products.remove_intermediates());
-                }
-                scratch::remove_abandoned();
+                clean_up(products, self.request);
                 verify::prove(self.selection, &image_names)
             });
             (
@@ -360,6 +357,14 @@ impl<'a> HostLink<'a> {
             [ours, added].map(|paths| paths.into_iter().map(|path| path.as_os_str().as_bytes()).collect());
         output::replace(path, depfile::amend(&file::read(path)?, &ours, &added))
     }
+}
+
+/// Frees the scratch files of the device links. That takes long enough to do it beside the last step.
+pub fn clean_up(products: Products, request: &Request) {
+    if !request.options.save_temps {
+        trace::span("clean up", || products.remove_intermediates());
+    }
+    scratch::remove_abandoned();
 }
 
 /// Whether the inputs' containers are to go after all other data. A layout script of the user's has the last word.

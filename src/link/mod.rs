@@ -24,8 +24,9 @@ mod verify;
 
 mod bundle;
 
-mod device_link_object;
 mod host;
+
+mod device_link_object;
 
 mod plan;
 

@@ -103,7 +103,7 @@ impl<'a> Plan<'a> {
         self.report_shards(Some(&products));
         match &self.last_step {
             LastStep::LinkHost(host) => host.run(products),
-            LastStep::WriteObject(object) => object.write(&products).map(|()| Outcome::Linked),
+            LastStep::WriteObject(object) => object.write(products).map(|()| Outcome::Linked),
             LastStep::Deliver(path) => {
                 output::deliver([(path, products.contents(path))]).map(|()| Outcome::Linked)
             }

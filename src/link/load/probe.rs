@@ -46,7 +46,10 @@ impl Probe {
 
     fn abridge(&self, path: &Path) -> Result<Bytes> {
         let file = File::open(path)?;
-        let head = head_at(&file, 0)?;
+        // System calls are most of the probe's time, and one read takes in all of a small file.
+        let mut start = [0; 16 << 10];
+        let size = file.read_at(&mut start, 0)?;
+        let head = start[..size.min(HEAD_SIZE)].to_vec();
         if elf::is_shared(&head) {
             return Ok(head.into());
         }
@@ -57,7 +60,7 @@ impl Probe {
             }
             return Ok(abridged.into());
         }
-        let data = file::read_open(file)?;
+        let data = if size < start.len() { start[..size].to_vec().into() } else { file::read_open(file)? };
         if Format::of(&data) == Format::Unknown {
             return Ok(data);
         }
