@@ -147,22 +147,33 @@ def planning(toolkit: Path, objects: int, seconds: float) -> float:
     return medians([lambda: subprocess.run(command, check=True, capture_output=True)], seconds)[0]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="run only the rows whose names contain one of these; scale adds a link of 2,000 objects")
+def common_parser(description: str | None, more_rows: str = "") -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("names", nargs="*", help=f"run only the rows whose names contain one of these{more_rows}")
     parser.add_argument("--cuda", default="12.9", choices=["12.9", "13.2"])
     parser.add_argument("--linker", default="bfd", choices=["bfd", "gold", "lld", "mold"])
     parser.add_argument("--seconds", type=float, default=5, help="how long to repeat each row, after at least five rounds")
+    return parser
+
+
+def enter_folder(cuda: str) -> Path:
+    """Moves into the folder of the inputs for that version of CUDA, and returns its toolkit."""
+    toolkit = Path(os.environ["FATLINK_TOOLS"]) / f"cuda-{cuda}"
+    folder = workloads.ROOT / "target/bench" / toolkit.name
+    (folder / "out").mkdir(parents=True, exist_ok=True)
+    os.chdir(folder)
+    return toolkit
+
+
+def main() -> None:
+    parser = common_parser(__doc__, "; scale adds a link of 2,000 objects")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="also draw the links")
     options = parser.parse_args()
     chart_path: Path | None = options.chart and options.chart.resolve()
 
-    toolkit = Path(os.environ["FATLINK_TOOLS"]) / f"cuda-{options.cuda}"
+    toolkit = enter_folder(options.cuda)
     # LLVM's wrapper looks for nvlink only in PATH.
     os.environ["PATH"] = f"{toolkit}/bin:{os.environ['PATH']}"
-    folder = workloads.ROOT / "target/bench" / toolkit.name
-    (folder / "out").mkdir(parents=True, exist_ok=True)
-    os.chdir(folder)
 
     two_gpus = ["sm_80", "sm_90"]
     small = workloads.kernel_source(24, 8)

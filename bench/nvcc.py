@@ -1,13 +1,21 @@
 """Times `fatlink nvcc` beside the real nvcc, in one run."""
 
-import argparse
 import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 import workloads
-from link import CORES, Action, Command, call, medians, shims
+from link import (
+    CORES,
+    Action,
+    Command,
+    call,
+    common_parser,
+    enter_folder,
+    medians,
+    shims,
+)
 from workloads import NVCC_GPUS
 
 RUNTIME = ["-lcudadevrt", "-lcudart_static", "-lrt", "-lpthread", "-ldl"]
@@ -56,18 +64,9 @@ def preprocess() -> Work:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="run only the rows whose names contain one of these")
-    parser.add_argument("--cuda", default="12.9", choices=["12.9", "13.2"])
-    parser.add_argument("--linker", default="bfd", choices=["bfd", "gold", "lld", "mold"])
-    parser.add_argument("--seconds", type=float, default=5, help="how long to repeat each row, after at least five rounds")
-    options = parser.parse_args()
-
-    toolkit = Path(os.environ["FATLINK_TOOLS"]) / f"cuda-{options.cuda}"
+    options = common_parser(__doc__).parse_args()
+    toolkit = enter_folder(options.cuda)
     os.environ["CUDA_PATH"] = str(toolkit)
-    folder = workloads.ROOT / "target/bench" / toolkit.name
-    (folder / "out").mkdir(parents=True, exist_ok=True)
-    os.chdir(folder)
 
     def objects(count: int) -> list[str]:
         return workloads.nvcc(toolkit, count)

@@ -8,7 +8,7 @@ use crate::format::elf::{self, Elf};
 use crate::format::entries::{self, Table};
 use crate::format::hooks::{self, CUDA_ENTRIES, Hook};
 use crate::format::symbols::Symbol;
-use crate::format::{bundle, fatbin};
+use crate::format::{bundle, cuda_records, fatbin};
 use crate::input::image::{self, Producer};
 use crate::input::part::Part;
 use crate::input::symbols::LazySymbols;
@@ -33,7 +33,7 @@ fn read_offload(object: &Object) -> Result<Offload> {
         Carrier::Elf(elf) => {
             let tables = entries::tables_of(elf)?.into_iter().filter(|&(_, size)| size > 0);
             offload.tables.extend(tables.map(|(table, _)| table));
-            offload.has_cuda_stubs = elf.section_named(".nvFatBinSegment").is_some();
+            offload.has_cuda_stubs = elf.section_named(cuda_records::SECTION).is_some();
             offload.has_renamed_table =
                 elf.sections.iter().any(|section| entries::is_renamed_table(elf, section));
             offload.has_linked_container =
@@ -63,7 +63,7 @@ fn read_offload(object: &Object) -> Result<Offload> {
                 .extend(bitcode.dependent_libraries()?.into_iter().map(<[u8]>::to_vec));
             offload.has_linked_container = (modules.iter())
                 .any(|module| module.has_section(fatbin::SECTION) || module.has_section(bundle::SECTION));
-            offload.has_cuda_stubs = modules.iter().any(|module| module.has_section(".nvFatBinSegment"));
+            offload.has_cuda_stubs = modules.iter().any(|module| module.has_section(cuda_records::SECTION));
             let release = bitcode.producer();
             for name in modules.iter().flat_map(|module| &module.section_names) {
                 offload.tables.extend(Table::of_bitcode_section(name, release)?);
@@ -87,8 +87,12 @@ fn read_offload(object: &Object) -> Result<Offload> {
 
 /// True of the objects of nvcc and of clang's old driver, and of what their device links make.
 fn may_have_hooks(elf: &Elf) -> bool {
-    let prefixes =
-        [fatbin::RELOCATABLE_SECTION.as_bytes(), b"__nv_module_id", b".hip_gpubin_handle", bundle::MAGIC];
+    let prefixes = [
+        fatbin::RELOCATABLE_SECTION.as_bytes(),
+        hooks::MODULE_SECTION.as_bytes(),
+        b".hip_gpubin_handle",
+        bundle::MAGIC,
+    ];
     elf.sections.iter().any(|section| prefixes.iter().any(|prefix| elf.name_starts_with(section, prefix)))
 }
 

@@ -10,6 +10,7 @@ use bstr::ByteSlice;
 
 use crate::format::response::{self, NVCC_QUOTES};
 use crate::link::args::response::Reader;
+use crate::link::toolchain::cuda::NVCC_VARIABLES;
 use crate::sys::path::os_string;
 
 /// The options of CUDA 12 and 13 whose value may be the next word. Names in these lists have no dashes.
@@ -164,7 +165,7 @@ impl GivenLine {
         let mut expanded = expand(self.items.clone(), &mut reader, 1)?;
         let own_options = [self.own_options.clone(), take_own_options(&mut expanded)].concat();
         let mut of_environment: Vec<Item> = Vec::new();
-        for text in ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].into_iter().filter_map(std::env::var_os) {
+        for text in NVCC_VARIABLES.into_iter().filter_map(std::env::var_os) {
             let words = response::split(text.as_bytes(), NVCC_QUOTES)?.map(|word| os_string(&word));
             of_environment.extend(expand(items(words, WITH_VALUE), &mut reader, 1)?);
         }

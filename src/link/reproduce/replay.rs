@@ -34,9 +34,6 @@ impl Syntax {
     }
 }
 
-/// These add to nvcc's command line.
-const NVCC_VARIABLES: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
-
 /// With those and [`cuda::VARIABLES`], all that is taken from the environment, since the rest may hold secrets.
 const VARIABLES: [&str; 12] = [
     cache::FOLDER_VARIABLE,
@@ -100,7 +97,7 @@ pub fn script(
 }
 
 fn exec_nvcc(script: &mut Script) {
-    for name in NVCC_VARIABLES {
+    for name in cuda::NVCC_VARIABLES {
         script.line(&format!("export {name}={{}}"), &[&env::var_os(name).unwrap_or_default()]);
     }
     // A comma in `$here` would end the option's value.
@@ -171,7 +168,7 @@ pub fn description(request: &Request, survey: &Survey, working_folder: &Path) ->
         format!("command: {}", Printable(&command.shell_line())),
         "environment:".to_owned(),
     ];
-    for name in VARIABLES.into_iter().chain(cuda::VARIABLES).chain(NVCC_VARIABLES) {
+    for name in VARIABLES.into_iter().chain(cuda::VARIABLES).chain(cuda::NVCC_VARIABLES) {
         lines.extend(env::var_os(name).map(|value| format!("  {name}={}", Printable(value.as_bytes()))));
     }
     lines.join("\n") + "\n"

@@ -62,10 +62,10 @@ pub fn select<'a>(
         };
         let groups = device::groups(inputs, &taken, &unused, &targets, &request.options.gpus, &host)?;
 
-        let known = (for_device.len(), taken_over.len());
+        let (known_members, known_libraries) = (for_device.len(), taken_over.len());
         let members = || groups.iter().flat_map(|group| &group.members);
         taken_over.extend(members().filter_map(|member| twins.get(&member.source.id)));
-        if taken_over.len() > known.1 {
+        if taken_over.len() > known_libraries {
             continue;
         }
         for member in members() {
@@ -77,7 +77,7 @@ pub fn select<'a>(
                 for_device.insert(source.id, source);
             }
         }
-        if for_device.len() > known.0 {
+        if for_device.len() > known_members {
             continue;
         }
 

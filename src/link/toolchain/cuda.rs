@@ -14,6 +14,9 @@ use crate::target::CudaVersion;
 
 pub const VARIABLES: [&str; 4] = ["CUDA_PATH", "CUDA_HOME", "CUDA_ROOT", "CUDAToolkit_ROOT"];
 
+/// These add to nvcc's command line.
+pub const NVCC_VARIABLES: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
+
 #[derive(Clone, Debug)]
 pub struct Toolkit {
     pub root: PathBuf,

@@ -9,11 +9,11 @@ use anyhow::{Context, Result, bail};
 use bstr::ByteSlice;
 use rustc_hash::FxHashSet;
 
-use crate::format::Format;
 use crate::format::elf::Elf;
 use crate::format::entries::{self, Table};
-use crate::format::hooks::Hook;
+use crate::format::hooks::{self, Hook};
 use crate::format::symbols::State;
+use crate::format::{Format, cuda_records};
 use crate::link::args::linker::LinkLine;
 use crate::link::args::request::Request;
 use crate::link::objects::ObjectId;
@@ -75,7 +75,9 @@ pub fn shows_device_code(output: &Path) -> bool {
 
 /// A shared library or a relocatable output may be left with undefined hooks.
 fn undefined_hooks<'a>(elf: &Elf<'a>) -> Result<Vec<&'a [u8]>> {
-    if elf.section_named("__nv_module_id").is_none() && elf.section_named(".hipFatBinSegment").is_none() {
+    if elf.section_named(hooks::MODULE_SECTION).is_none()
+        && elf.section_named(cuda_records::HIP_SECTION).is_none()
+    {
         return Ok(Vec::new());
     }
     let table = if elf.is_relocatable() { elf.symbol_table()? } else { elf.dynamic_symbol_table()? };

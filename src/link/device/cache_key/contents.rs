@@ -7,7 +7,7 @@ use object::elf::SectionType;
 
 use crate::format::archive::{self, Member};
 use crate::format::elf::Elf;
-use crate::format::{Format, bitcode, debug_line, fatbin};
+use crate::format::{Format, bitcode, cuda_records, debug_line, fatbin, hooks};
 use crate::sys::path::os_string;
 
 /// The section that lists the libraries of `#pragma comment(lib, ...)`.
@@ -64,7 +64,7 @@ pub fn dated_by_ptxas(output: &[u8]) -> Result<Vec<PathBuf>> {
 pub fn read_by_nvlink(object: &[u8]) -> Option<Vec<&[u8]>> {
     const HEADER_START: usize = 20;
     const NAMES: [&str; 4] =
-        [fatbin::RELOCATABLE_SECTION, fatbin::SECTION, ".nvFatBinSegment", "__nv_module_id"];
+        [fatbin::RELOCATABLE_SECTION, fatbin::SECTION, cuda_records::SECTION, hooks::MODULE_SECTION];
     let elf = Elf::parse(object).ok().filter(|_| Format::of(object) == Format::Elf)?;
     let (mut name_of, mut read) = (elf.name_reader(), elf.reader());
     let mut parts: Vec<&[u8]> = vec![object.get(..HEADER_START)?];
